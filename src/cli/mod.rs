@@ -1,0 +1,86 @@
+//! The command line.
+
+mod client;
+mod demo;
+mod lag;
+mod output;
+mod run;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use tracing_subscriber::EnvFilter;
+
+/// Carries SQL rows to Kafka and back, exactly once.
+#[derive(Parser)]
+#[command(name = "rowferry", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// How to write the log, which goes to standard error. RUST_LOG sets its level.
+    #[arg(long, global = true, value_enum, default_value_t = LogFormat::Text)]
+    log_format: LogFormat,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a worker.
+    Run(run::Arguments),
+    /// Carry orders between two SQLite files, with nothing to install.
+    Demo(demo::Arguments),
+    /// Show how far behind each connector is.
+    Lag(lag::Arguments),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+/// Why a command failed, in words for the user.
+struct Failure(String);
+
+impl<E: std::fmt::Display> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Runs the command that the process was started with. The status is 0, 1 for a failure, or 2 for bad usage.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    start_logging(
+        arguments.log_format,
+        if matches!(arguments.command, Command::Run(_)) { "warn,rowferry=info" } else { "error" },
+    );
+    let outcome = tokio::runtime::Runtime::new().map_err(Failure::from).and_then(|runtime| {
+        let outcome = runtime.block_on(async {
+            match arguments.command {
+                Command::Run(arguments) => run::run(arguments).await,
+                Command::Demo(arguments) => demo::run(arguments).await,
+                Command::Lag(arguments) => lag::run(arguments).await,
+            }
+        });
+        // A call that is blocked in Kafka's client would otherwise hold up the exit.
+        runtime.shutdown_timeout(Duration::from_millis(500));
+        outcome
+    });
+    let Err(Failure(message)) = outcome else { return ExitCode::SUCCESS };
+    match arguments.log_format {
+        LogFormat::Text => eprintln!("rowferry: {message}"),
+        LogFormat::Json => tracing::error!(message),
+    }
+    ExitCode::FAILURE
+}
+
+fn start_logging(format: LogFormat, default_filter: &str) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default_filter));
+    let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match format {
+        LogFormat::Text => builder.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => builder.json().flatten_event(true).with_span_list(false).init(),
+    }
+}

@@ -1,0 +1,126 @@
+//! `rowferry run`
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use super::Failure;
+use crate::config::{Properties, files};
+use crate::connector::Class;
+use crate::http::{self, WorkerCell};
+use crate::kafka::Tuning;
+use crate::worker::{Definition, Refusal, Save, Worker, WorkerConfig};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The worker's properties, then connectors to create or update, as .json or .properties files. All are optional.
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+pub async fn run(arguments: Arguments) -> Result<(), Failure> {
+    let (config, connectors) = read_files(&arguments.files)?;
+    let stop = stop_signal()?;
+    tokio::pin!(stop);
+    let server = tokio::select! {
+        server = Server::start(config, Tuning::default(), connectors) => server?,
+        () = &mut stop => return Ok(()),
+    };
+    stop.await;
+    tracing::info!("stopping");
+    server.stop().await;
+    Ok(())
+}
+
+/// Checks every file before anything starts.
+fn read_files(paths: &[PathBuf]) -> Result<(WorkerConfig, Vec<Properties>), Failure> {
+    let is_json = |path: &&PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    let first = paths.first().filter(|path| !is_json(path)).map(|path| files::read_properties(path)).transpose()?;
+    let properties = first.filter(|properties| !properties.contains_key("connector.class"));
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let config = WorkerConfig::read(properties.as_ref().unwrap_or(&Properties::new()), variables)
+        .map_err(|problems| format!("the worker's {problems}"))?;
+
+    let mut connectors: Vec<Properties> = Vec::new();
+    for path in &paths[usize::from(properties.is_some())..] {
+        let connector = files::read_connector(path)?;
+        let name = Definition::read(&connector, &config)
+            .map_err(|problems| format!("{}: the connector's {problems}", path.display()))?
+            .name;
+        if connectors.iter().any(|earlier| earlier.get("name").is_some_and(|other| other.trim() == name)) {
+            return Err(
+                format!("{}: an earlier file also has a connector named {name:?}; rename one", path.display()).into()
+            );
+        }
+        connectors.push(connector);
+    }
+    Ok((config, connectors))
+}
+
+/// Ends at SIGTERM or Ctrl-C. It listens from the call on, not from the first poll.
+pub fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// A worker with its REST API.
+pub struct Server {
+    pub address: SocketAddr,
+    worker: Arc<Worker>,
+    background: JoinSet<()>,
+}
+
+impl Server {
+    /// Waits for Kafka as long as it takes.
+    pub async fn start(config: WorkerConfig, tuning: Tuning, connectors: Vec<Properties>) -> Result<Self, Failure> {
+        let cannot_listen =
+            |error| format!("cannot listen on {}: {error}; set listeners to another address", config.listener());
+        let listener = TcpListener::bind(config.listener()).await.map_err(cannot_listen)?;
+        let address = listener.local_addr()?;
+        let cell = WorkerCell::default();
+        let router = http::router(cell.clone(), address.ip().is_loopback());
+        let mut background = JoinSet::new();
+        background.spawn(async move { drop(axum::serve(listener, router).await) });
+
+        let worker = loop {
+            match Worker::start(config.clone(), tuning.clone(), address.to_string()).await {
+                Err(error) if error.class() == Class::Transient => {
+                    tracing::warn!(error = ?error.message, "waiting for Kafka; check bootstrap.servers")
+                }
+                outcome => break outcome?,
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        };
+        for connector in connectors {
+            worker.save(connector, Save::NewOrReplace).await.map_err(|refusal| match refusal {
+                Refusal::Invalid(problems) => format!("a connector's {problems}"),
+                Refusal::Failed(error) => error.message,
+                other => format!("a connector was refused: {other:?}"),
+            })?;
+        }
+        let running = cell.get_or_init(|| worker.clone()).clone();
+        background.spawn(async move { running.run().await });
+        tracing::info!(version = http::VERSION, group = config.group(), "listening on http://{address}");
+        Ok(Self { address, worker, background })
+    }
+
+    pub fn worker(&self) -> &Worker {
+        &self.worker
+    }
+
+    pub async fn stop(mut self) {
+        self.background.shutdown().await;
+        self.worker.stop().await;
+    }
+}

@@ -1,0 +1,54 @@
+use super::Reader;
+
+/// One setting, as the reference shows it.
+#[derive(Clone, Copy, Debug)]
+pub struct Declaration {
+    pub key: &'static str,
+    /// None where the setting is required; empty where it is optional and has no value by default.
+    pub default: Option<&'static str>,
+    pub doc: &'static str,
+}
+
+/// A group of settings, made by [`settings!`].
+pub trait Settings: Sized {
+    const DECLARED: &[Declaration];
+
+    /// Reads each key under the first of `prefixes` that has it. Problems go to the reader, all of them.
+    fn read_under(reader: &mut Reader, prefixes: &[&str]) -> Option<Self>;
+
+    fn read(reader: &mut Reader) -> Option<Self> {
+        Self::read_under(reader, &[""])
+    }
+}
+
+/// Declares a struct of settings: the doc comment, key, type and default of each, in one place.
+///
+/// A setting with no `= "default"` is required.
+macro_rules! settings {
+    ($(#[$meta:meta])* pub struct $name:ident {
+        $($(#[doc = $doc:literal])+ $key:literal $field:ident: $ty:ty $(= $default:literal)?,)+
+    }) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug)]
+        pub struct $name {
+            $($(#[doc = $doc])+ pub $field: $ty,)+
+        }
+
+        impl $crate::config::Settings for $name {
+            const DECLARED: &[$crate::config::Declaration] = &[$($crate::config::Declaration {
+                key: $key,
+                default: $crate::config::settings!(@default $($default)?),
+                doc: concat!($($doc),+),
+            }),+];
+
+            fn read_under(reader: &mut $crate::config::Reader, prefixes: &[&str]) -> Option<Self> {
+                let mut declared = Self::DECLARED.iter();
+                $(let $field = reader.read::<$ty>(prefixes, declared.next()?);)+
+                Some(Self { $($field: $field?,)+ })
+            }
+        }
+    };
+    (@default) => { None };
+    (@default $default:literal) => { Some($default) };
+}
+pub(crate) use settings;

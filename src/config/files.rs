@@ -1,0 +1,114 @@
+//! Reads configs from JSON and `.properties` text, as editors really save them.
+
+use std::path::Path;
+
+use serde_json::Value as Json;
+
+use super::Properties;
+
+const MOST_FILE_BYTES: u64 = 1 << 20;
+pub const MOST_KEYS: usize = 10_000;
+
+/// The file's text. UTF-8 and UTF-16 are told by their byte order mark; other text is Windows-1252, as in Java.
+fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(|error| error.to_string())?;
+    std::io::Read::read_to_end(&mut std::io::Read::take(file, MOST_FILE_BYTES + 1), &mut bytes)
+        .map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MOST_FILE_BYTES {
+        return Err("a config file may hold at most 1 MiB".to_owned());
+    }
+    Ok(decode(&bytes))
+}
+
+fn decode(bytes: &[u8]) -> String {
+    let fallback = if std::str::from_utf8(bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
+    fallback.decode(bytes).0.into_owned()
+}
+
+pub fn read_properties(path: &Path) -> Result<Properties, String> {
+    read_text(path).and_then(|text| parse_properties(&text)).map_err(|error| format!("{}: {error}", path.display()))
+}
+
+fn parse_properties(text: &str) -> Result<Properties, String> {
+    let mut properties = Properties::new();
+    java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
+        .read_into(|key, value| drop(properties.insert(key, value)))
+        .map_err(|error| error.to_string())?;
+    Ok(properties)
+}
+
+/// A connector's config, with its name under `name`.
+pub fn read_connector(path: &Path) -> Result<Properties, String> {
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("properties")) {
+        return read_properties(path);
+    }
+    let read = || connector_from_json(parse_json(read_text(path)?.as_bytes())?);
+    read().map_err(|error| format!("{}: {error}", path.display()))
+}
+
+pub fn parse_json(bytes: &[u8]) -> Result<Json, String> {
+    serde_json::from_str(&decode(bytes)).map_err(|error| format!("this is not valid JSON: {error}"))
+}
+
+/// Takes a flat config, or one wrapped as `{"name": ..., "config": {...}}`.
+pub fn connector_from_json(mut json: Json) -> Result<Properties, String> {
+    let Some(config) = json.get_mut("config").map(Json::take) else { return flat_from_json(json) };
+    let mut properties = flat_from_json(config)?;
+    if let Some(name) = json.get("name").filter(|name| !name.is_null()) {
+        name_connector(&mut properties, name.as_str().ok_or("the connector's name must be a string")?.trim())?;
+    }
+    Ok(properties)
+}
+
+/// Sets `name`, unless the config has another.
+pub fn name_connector(properties: &mut Properties, name: &str) -> Result<(), String> {
+    match properties.insert("name".to_owned(), name.to_owned()) {
+        Some(other) if other.trim() != name => {
+            Err(format!("Connector name configuration ({other}) doesn't match connector name in the URL ({name})"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn flat_from_json(json: Json) -> Result<Properties, String> {
+    let Json::Object(members) = json else { return Err("a config must be a JSON object".to_owned()) };
+    if members.len() > MOST_KEYS {
+        return Err(format!("a config may have at most {MOST_KEYS} keys"));
+    }
+    let given = members.into_iter().filter(|(_, value)| !value.is_null());
+    given
+        .map(|(key, value)| match value {
+            Json::String(text) => Ok((key, text)),
+            Json::Number(_) | Json::Bool(_) => Ok((key, value.to_string())),
+            _ => Err(format!("{key:?} must be a string, a number or a boolean; write a list as \"a,b\"")),
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_reads_the_same_however_it_was_saved() {
+        let read = |bytes: &[u8]| connector_from_json(parse_json(bytes).unwrap()).unwrap();
+        let clean = read(r#"{"name": "größe", "config": {"threads": "4", "auto.create": "true"}}"#.as_bytes());
+        let flat = "\u{feff}{\r\n\"name\": \"größe\", \"threads\": 4,\r\n\"auto.create\": true}\r\n";
+        assert_eq!(read(flat.as_bytes()), clean);
+        assert_eq!(read(&flat.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), clean);
+        assert_eq!(read(&encoding_rs::WINDOWS_1252.encode(&flat[3..]).0), clean);
+    }
+
+    #[test]
+    fn a_syntax_error_names_its_line() {
+        assert!(parse_json(b"{\n\"a\": 1,\n}").unwrap_err().contains("line 3"));
+    }
+
+    #[test]
+    fn properties_follow_javas_rules() {
+        let properties =
+            parse_properties("# note\r\ngroup.id : größe\r\nlisteners=http://a,\\\r\n  http://b\r\n").unwrap();
+        assert_eq!((properties["group.id"].as_str(), properties["listeners"].as_str()), ("größe", "http://a,http://b"));
+    }
+}

@@ -1,0 +1,124 @@
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+/// A type that a setting can have.
+pub trait Parse: Sized {
+    /// Whether spaces around the value are part of it.
+    const KEEPS_SPACES: bool = false;
+
+    /// The error says what is wrong and what is expected. It never repeats text that may be secret.
+    fn parse(text: &str) -> Result<Self, String>;
+}
+
+impl Parse for String {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(text.to_owned())
+    }
+}
+
+impl Parse for bool {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.to_ascii_lowercase().parse().map_err(|_| format!("{text:?} is neither true nor false"))
+    }
+}
+
+/// Kafka Connect's numbers are Java ints; the same bound keeps sums and deadlines from overflowing.
+fn whole_number(text: &str, least: usize) -> Result<usize, String> {
+    let most = i32::MAX as usize;
+    let number = text.parse().ok().filter(|number| (least..=most).contains(number));
+    number.ok_or_else(|| format!("{text:?} is not a whole number from {least} to {most}"))
+}
+
+impl Parse for usize {
+    fn parse(text: &str) -> Result<Self, String> {
+        whole_number(text, 0)
+    }
+}
+
+impl Parse for NonZeroUsize {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self::new(whole_number(text, 1)?).unwrap_or(Self::MIN))
+    }
+}
+
+impl Parse for Duration {
+    fn parse(text: &str) -> Result<Self, String> {
+        const TEN_YEARS: u64 = 10 * 366 * 86_400_000;
+        let millis = text.parse().ok().filter(|millis| *millis <= TEN_YEARS);
+        millis
+            .map(Self::from_millis)
+            .ok_or_else(|| format!("{text:?} is not a number of milliseconds, up to ten years"))
+    }
+}
+
+impl<T: Parse> Parse for Option<T> {
+    const KEEPS_SPACES: bool = T::KEEPS_SPACES;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.is_empty() { Ok(None) } else { T::parse(text).map(Some) }
+    }
+}
+
+impl<T: Parse> Parse for Vec<T> {
+    fn parse(text: &str) -> Result<Self, String> {
+        split_list(text, ',').map(T::parse).collect()
+    }
+}
+
+/// The trimmed, non-empty items of a list. A separator inside SQL quotes does not split.
+pub fn split_list(text: &str, separator: char) -> impl Iterator<Item = &str> {
+    let mut open_quote = None;
+    let splits = move |character: char| {
+        match open_quote {
+            Some(quote) if quote == character => open_quote = None,
+            None if matches!(character, '"' | '`') => open_quote = Some(character),
+            _ => {}
+        }
+        open_quote.is_none() && character == separator
+    };
+    text.split(splits).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// Text that `Debug` does not show.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(super::secrets::MASK)
+    }
+}
+
+impl Parse for Secret {
+    const KEEPS_SPACES: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// Declares an enum whose variants are the words that a setting accepts, in any letter case.
+macro_rules! choice {
+    ($(#[$meta:meta])* pub enum $name:ident { $($variant:ident = $word:literal $(| $alias:literal)*,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum $name { $($variant,)+ }
+
+        impl $crate::config::Parse for $name {
+            fn parse(text: &str) -> Result<Self, String> {
+                $(if [$word $(, $alias)*].iter().any(|word| word.eq_ignore_ascii_case(text)) {
+                    return Ok(Self::$variant);
+                })+
+                Err(format!("{text:?} is not supported; use {}", [$($word),+].join(" or ")))
+            }
+        }
+    };
+}
+pub(crate) use choice;

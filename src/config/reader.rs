@@ -1,0 +1,147 @@
+use std::collections::BTreeSet;
+
+use super::{Declaration, Parse, Problem, Problems, Properties};
+
+/// Reads one config, and gathers every problem instead of stopping at the first.
+pub struct Reader<'a> {
+    properties: &'a Properties,
+    /// Every key that was asked for. The rest are unknown, and these are their likely spellings.
+    known: BTreeSet<String>,
+    problems: Vec<Problem>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(properties: &'a Properties) -> Self {
+        Self { properties, known: BTreeSet::new(), problems: Vec::new() }
+    }
+
+    pub fn read<T: Parse>(&mut self, prefixes: &[&str], declared: &Declaration) -> Option<T> {
+        let keys: Vec<String> = prefixes.iter().map(|prefix| format!("{prefix}{}", declared.key)).collect();
+        self.known.extend(keys.iter().cloned());
+        let given = keys.iter().find_map(|key| Some((key, self.properties.get(key)?.as_str())));
+        let (key, text) = given.unwrap_or((keys.last()?, declared.default.unwrap_or_default()));
+        let text = if T::KEEPS_SPACES { text } else { text.trim() };
+        if declared.default.is_none() && text.trim_matches([',', ' ']).is_empty() {
+            self.refuse(key, format!("this setting is required. {}", declared.doc.trim()));
+            return None;
+        }
+        T::parse(text).map_err(|message| self.refuse(key, message)).ok()
+    }
+
+    /// Takes every key under `prefix` that no declaration has read, as (rest of the key, value).
+    pub fn take_under(&mut self, prefix: &str) -> Vec<(&'a str, &'a str)> {
+        let unread = self.properties.iter().filter(|(key, _)| !self.known.contains(*key));
+        let taken: Vec<_> = unread.filter_map(|(key, value)| Some((key.strip_prefix(prefix)?, value.trim()))).collect();
+        self.known.extend(taken.iter().map(|(rest, _)| format!("{prefix}{rest}")));
+        taken
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.properties.keys().map(String::as_str)
+    }
+
+    /// A setting's value if it is valid, without reporting it if not; for keys that decide which others exist.
+    pub fn peek<T: Parse>(&self, prefixes: &[&str], key: &str) -> Option<T> {
+        let text = prefixes.iter().find_map(|prefix| self.properties.get(&format!("{prefix}{key}")))?;
+        T::parse(text.trim()).ok()
+    }
+
+    pub fn refuse(&mut self, key: &str, message: impl Into<String>) {
+        let problem = Problem { key: key.to_owned(), message: message.into(), is_unknown: false };
+        self.known.insert(problem.key.clone());
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    /// Refuses keys that are planned but not built. `*` stands for any text.
+    pub fn refuse_unbuilt(&mut self, patterns: &[&str]) {
+        for key in self.keys() {
+            if !self.known.contains(key) && patterns.iter().any(|pattern| matches(pattern, key)) {
+                self.refuse(key, "this version of rowferry does not support this setting; remove it");
+            }
+        }
+    }
+
+    /// Refuses the keys that nothing read, and gives `settings` if there was no problem.
+    pub fn finish<T>(mut self, settings: Option<T>) -> Result<T, Problems> {
+        for key in self.properties.keys().filter(|key| !self.known.contains(*key)) {
+            let message = match nearest(key, self.known.iter().map(String::as_str)) {
+                Some(spelling) => format!("there is no such setting; did you mean {spelling:?}?"),
+                None => "there is no such setting; remove it".to_owned(),
+            };
+            self.problems.push(Problem { key: key.clone(), message, is_unknown: true });
+        }
+        settings.filter(|_| self.problems.is_empty()).ok_or(Problems(self.problems))
+    }
+}
+
+fn matches(pattern: &str, key: &str) -> bool {
+    match pattern.split_once('*') {
+        Some((start, end)) => key.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => pattern == key,
+    }
+}
+
+/// The candidate that `typed` most likely misspells.
+pub fn nearest<'a>(typed: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    const LONGEST_WORTH_COMPARING: usize = 200;
+    if typed.len() > LONGEST_WORTH_COMPARING {
+        return None;
+    }
+    let typed = typed.to_lowercase();
+    let scored =
+        candidates.map(|candidate| (strsim::damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate));
+    scored.min().filter(|(distance, _)| *distance <= 2.max(typed.len() / 3)).map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::{Settings, settings};
+
+    settings! {
+        pub struct Sample {
+            /// The tables to read.
+            "tables" tables: Vec<String>,
+            /// How long to wait.
+            "poll.interval.ms" interval: Duration = "100",
+            /// Whether to start with the old rows.
+            "backfill" backfill: bool = "true",
+        }
+    }
+
+    fn read(pairs: &[(&str, &str)]) -> Result<Sample, Problems> {
+        let properties = pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let mut reader = Reader::new(&properties);
+        let sample = Sample::read_under(&mut reader, &["table.a.", ""]);
+        reader.refuse_unbuilt(&["group.*"]);
+        reader.finish(sample)
+    }
+
+    #[test]
+    fn the_narrowest_prefix_wins_and_defaults_fill_the_rest() {
+        let sample =
+            read(&[("tables", r#" a , "b,c" ,"#), ("backfill", "true"), ("table.a.backfill", " FALSE ")]).unwrap();
+        assert_eq!(sample.tables, ["a", r#""b,c""#]);
+        assert_eq!((sample.interval, sample.backfill), (Duration::from_millis(100), false));
+    }
+
+    #[test]
+    fn every_problem_is_reported_with_its_key() {
+        let Problems(problems) =
+            read(&[("backfill", "yes"), ("pol.interval.ms", "5"), ("group.size", "2")]).unwrap_err();
+        let shown: Vec<_> = problems.iter().map(|problem| format!("{}: {}", problem.key, problem.message)).collect();
+        assert_eq!(
+            shown,
+            [
+                "tables: this setting is required. The tables to read.",
+                r#"backfill: "yes" is neither true nor false"#,
+                "group.size: this version of rowferry does not support this setting; remove it",
+                r#"pol.interval.ms: there is no such setting; did you mean "poll.interval.ms"?"#,
+            ]
+        );
+    }
+}

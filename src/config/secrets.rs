@@ -1,0 +1,102 @@
+//! Hides secrets in configs that leave the worker, and puts them back in configs that return.
+
+use std::ops::Range;
+
+use super::{Problems, Properties};
+
+pub const MASK: &str = "********";
+
+fn names_a_secret(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    ["password", "secret", "token", "user.info", "jaas.config", "key.pem", "pwd"].iter().any(|end| key.ends_with(end))
+}
+
+/// Where the secrets stand in a value, each with a name. URLs are scanned as text, so malformed ones are covered too.
+fn secret_spans(key: &str, value: &str) -> Vec<(String, Range<usize>)> {
+    if names_a_secret(key) {
+        return if value.is_empty() { Vec::new() } else { vec![(String::new(), 0..value.len())] };
+    }
+    if !key.ends_with("url") {
+        return Vec::new();
+    }
+    let mut spans = Vec::new();
+    let authorities = value.match_indices("://").map(|(at, _)| at + 3);
+    for (number, start) in authorities.enumerate() {
+        let rest = &value[start..];
+        let authority = &rest[..rest.find(['/', '?']).unwrap_or(rest.len())];
+        if let Some((user, password)) = authority.rsplit_once('@').and_then(|(info, _)| info.split_once(':')) {
+            let first = start + user.len() + 1;
+            spans.push((number.to_string(), first..first + password.len()));
+        }
+    }
+    let mut start = value.find('?').map_or(value.len(), |at| at + 1);
+    for parameter in value[start..].split('&') {
+        if let Some((name, _)) = parameter.split_once('=')
+            && names_a_secret(&percent_encoding::percent_decode_str(name).decode_utf8_lossy())
+        {
+            let span = start + name.len() + 1..start + parameter.len();
+            spans.retain(|(_, earlier)| earlier.end <= span.start || earlier.start >= span.end);
+            spans.push((name.to_owned(), span));
+        }
+        start += parameter.len() + 1;
+    }
+    spans.sort_by_key(|(_, span)| span.start);
+    spans
+}
+
+pub fn redact(properties: &Properties) -> Properties {
+    let mut shown = properties.clone();
+    for (key, value) in &mut shown {
+        for (_, span) in secret_spans(key, value).into_iter().rev() {
+            value.replace_range(span, MASK);
+        }
+    }
+    shown
+}
+
+/// Replaces each mask in `incoming` with the secret that stands in the same place in `stored`.
+pub fn restore(incoming: &mut Properties, stored: Option<&Properties>) -> Result<(), Problems> {
+    for (key, value) in incoming {
+        let old = stored.and_then(|stored| stored.get(key)).map_or("", String::as_str);
+        let old_spans = secret_spans(key, old);
+        for (name, span) in secret_spans(key, value).into_iter().rev() {
+            if &value[span.clone()] != MASK {
+                continue;
+            }
+            let Some((_, old_span)) = old_spans.iter().find(|(old_name, _)| *old_name == name) else {
+                return Err(Problems::one(
+                    key,
+                    format!("{MASK} stands for a stored secret, but there is none; give the real one"),
+                ));
+            };
+            value.replace_range(span, &old[old_span.clone()]);
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(url: &str, password: &str) -> Properties {
+        [("connection.url", url), ("connection.password", password)].map(|(k, v)| (k.to_owned(), v.to_owned())).into()
+    }
+
+    #[test]
+    fn an_edited_config_keeps_its_secrets() {
+        let stored = config("postgresql://app:a@b:c@db/shop?password=x@y&sslmode=require", "one");
+        let shown = redact(&stored);
+        assert_eq!(shown, config("postgresql://app:********@db/shop?password=********&sslmode=require", MASK));
+
+        let mut edited = config(&shown["connection.url"].replace("shop", "store"), MASK);
+        restore(&mut edited, Some(&stored)).unwrap();
+        assert_eq!(edited, config("postgresql://app:a@b:c@db/store?password=x@y&sslmode=require", "one"));
+    }
+
+    #[test]
+    fn a_mask_is_never_stored_as_the_secret() {
+        let Problems(problems) = restore(&mut config("sqlite:a.db", MASK), None).unwrap_err();
+        assert_eq!(problems[0].key, "connection.password");
+    }
+}

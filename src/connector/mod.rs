@@ -1,0 +1,50 @@
+//! What a connector implements, and the classes of error. Nothing here knows Kafka's client or a database.
+//!
+//! Recovery has one path: after any error the worker drops the task and starts a new one, which finds
+//! its place again from what was stored durably.
+
+mod error;
+mod sink;
+mod source;
+
+use std::sync::Arc;
+
+pub use error::{Class, Error, Fault, Result};
+pub use sink::{Claim, Decoded, Partition, Sink, SinkBatch, SinkConnector, SinkRecord, Start};
+pub use source::{Backlog, Offset, Source, SourceBatch, SourceConnector};
+
+use crate::config::Reader;
+
+/// A kind of connector that `connector.class` can name.
+#[derive(Clone, Copy)]
+pub struct Plugin {
+    pub class: &'static str,
+    pub direction: Direction,
+    /// Reads the connector's own settings, with no I/O. Problems go to the reader.
+    pub configure: fn(&mut Reader) -> Option<Connector>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Source,
+    Sink,
+}
+
+/// A connector with valid settings.
+#[derive(Clone)]
+pub enum Connector {
+    Source(Arc<dyn SourceConnector>),
+    Sink(Arc<dyn SinkConnector>),
+}
+
+/// What the worker tells a task about itself.
+#[derive(Clone)]
+pub struct TaskContext {
+    pub connector: String,
+    /// The worker's `group.id`.
+    pub group: String,
+    pub kafka_cluster: String,
+    /// Shows a caution in the log and in the task's status.
+    pub warn: Arc<dyn Fn(String) + Send + Sync>,
+}

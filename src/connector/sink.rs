@@ -1,0 +1,93 @@
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Result, TaskContext};
+use crate::record::{Header, Value};
+
+#[async_trait]
+pub trait SinkConnector: Send + Sync {
+    /// Starts a task on the partitions that it was assigned, and fences their earlier owners.
+    async fn start(&self, context: &TaskContext, claims: &[Claim]) -> Result<Box<dyn Sink>>;
+}
+
+/// A running sink task. It stores its own offsets, together with its output.
+#[async_trait]
+pub trait Sink: Send {
+    /// Takes records to apply, and waits while there is no room for them.
+    async fn put(&mut self, batch: SinkBatch) -> Result<()>;
+
+    /// Waits until all that was put is durable.
+    async fn flush(&mut self) -> Result<()>;
+
+    /// For each claim, the offset below which every record is durably applied or kept as a dead letter.
+    /// The first call comes before any `put`, and tells the worker where to start reading.
+    async fn checkpoint(&mut self) -> Result<Vec<i64>>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Partition {
+    pub topic: Arc<str>,
+    pub number: i32,
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.number)
+    }
+}
+
+/// A partition that a task takes.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub partition: Partition,
+    /// Changes when the topic is deleted and created again. Empty if the broker has no ids.
+    pub topic_id: String,
+    pub start: Start,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// From the sink's stored offset or, if it has none for this topic id, from this one.
+    StoredOr(i64),
+    /// From this offset, which someone else gave the consumer group.
+    Exactly(i64),
+}
+
+#[derive(Debug)]
+pub struct SinkBatch {
+    pub records: Vec<SinkRecord>,
+    /// For each claim, the next offset after this batch. It passes transaction markers, which are not records.
+    pub positions: Vec<i64>,
+}
+
+/// A record as Kafka holds it, and as it decodes.
+#[derive(Debug)]
+pub struct SinkRecord {
+    /// The index of its partition among the task's claims.
+    pub claim: usize,
+    pub offset: i64,
+    pub timestamp_ms: Option<i64>,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
+    /// An error here is always of the record class.
+    pub decoded: Result<Decoded>,
+}
+
+#[derive(Debug)]
+pub struct Decoded {
+    pub key: Value,
+    pub value: Value,
+}
+
+impl SinkRecord {
+    /// Roughly the bytes of memory that the record holds.
+    pub fn weight(&self) -> usize {
+        let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
+        let headers = self.headers.iter().map(|header| size_of::<Header>() + header.name.len() + length(&header.value));
+        let decoded = self.decoded.as_ref().map_or(0, |decoded| decoded.key.weight() + decoded.value.weight());
+        size_of::<Self>() + length(&self.key) + length(&self.value) + headers.sum::<usize>() + decoded
+    }
+}

@@ -1,0 +1,182 @@
+use bigdecimal::BigDecimal;
+use bigdecimal::num_bigint::BigInt;
+
+use super::plan::{self, Clock, Length, Plan, Step, Unit};
+use crate::convert::SchemaText;
+use crate::record::{Row, Value, temporal};
+
+/// Records, arrays and maps inside each other.
+const MOST_DEPTH: usize = 200;
+/// Nulls and empty records take no bytes, so the input's length alone does not bound them.
+const MOST_VALUES_WITHOUT_BYTES: usize = 100_000;
+const MOST_DECIMAL_BYTES: usize = 64 << 10;
+const MOST_DECIMAL_SCALE: u64 = 147_455;
+
+/// Reads data of one writer schema.
+pub struct Decoder {
+    plan: Plan,
+}
+
+impl Decoder {
+    pub fn new(text: &SchemaText) -> Result<Self, String> {
+        plan::compile(text).map(|plan| Self { plan })
+    }
+
+    pub fn decode(&self, datum: &[u8]) -> Result<Value, String> {
+        // Confluent's serializers write a top-level `bytes` with no length.
+        if let Step::Bytes(Length::Prefixed) = self.plan.root {
+            return Ok(Value::Bytes(datum.to_vec()));
+        }
+        let mut input =
+            Input { plan: &self.plan, rest: datum, values_left: datum.len() * 2 + MOST_VALUES_WITHOUT_BYTES };
+        let value = input.value(&self.plan.root, 0)?;
+        if input.rest.is_empty() { Ok(value) } else { Err(format!("{} bytes are left over", input.rest.len())) }
+    }
+}
+
+struct Input<'a> {
+    plan: &'a Plan,
+    rest: &'a [u8],
+    values_left: usize,
+}
+
+type Read<T> = Result<T, &'static str>;
+
+impl<'a> Input<'a> {
+    fn value(&mut self, step: &Step, depth: usize) -> Read<Value> {
+        self.values_left = self.values_left.checked_sub(1).ok_or("it holds far more values than bytes")?;
+        if depth > MOST_DEPTH {
+            return Err("it nests more than 200 levels deep");
+        }
+        Ok(match step {
+            Step::Null => Value::Null,
+            Step::Boolean => match self.array()? {
+                [flag @ (0 | 1)] => Value::Boolean(flag == 1),
+                _ => return Err("a boolean is neither 0 nor 1"),
+            },
+            Step::Int => Value::Int(self.int()?.into()),
+            Step::Long => Value::Int(self.long()?),
+            Step::Float => Value::Float32(f32::from_le_bytes(self.array()?)),
+            Step::Double => Value::Float64(f64::from_le_bytes(self.array()?)),
+            Step::Text => Value::Text(self.text()?),
+            Step::Bytes(length) => Value::Bytes(self.bytes(*length)?.to_vec()),
+            Step::Decimal { length, scale } => decimal(self.bytes(*length)?, *scale)?,
+            Step::ScaledDecimal => {
+                let mut inner = Input { rest: self.bytes(Length::Prefixed)?, ..*self };
+                decimal(inner.bytes(Length::Prefixed)?, inner.long()?)?
+            }
+            Step::Uuid(length) => Value::Text(
+                uuid::Uuid::from_slice(self.bytes(*length)?).map_err(|_| "a uuid is not 16 bytes")?.to_string(),
+            ),
+            Step::Duration => {
+                let [months, days, millis] = [self.array()?, self.array()?, self.array()?].map(u32::from_le_bytes);
+                Value::Text(format!("P{months}M{days}DT{}.{:03}S", millis / 1000, millis % 1000))
+            }
+            Step::Date => Value::Date(self.int()?),
+            Step::Clock(clock, unit) => clock_value(*clock, *unit, self.long()?),
+            Step::Enum(symbols) => Value::Text(self.pick(symbols)?.clone()),
+            Step::Union(branches) => {
+                let branch = self.pick(branches)?;
+                self.value(branch, depth + usize::from(matches!(branch, Step::Union(_))))?
+            }
+            Step::Array(item) => Value::Array(self.blocks(|input| input.value(item, depth + 1))?),
+            Step::Map(item) => Value::Map(self.blocks(|input| Ok((input.text()?, input.value(item, depth + 1)?)))?),
+            Step::Record(index) => {
+                let record = &self.plan.records[*index];
+                let mut values = Vec::with_capacity(record.fields.len());
+                for field in &record.fields {
+                    values.push(self.value(field, depth + 1)?);
+                }
+                Value::Row(Row { schema: record.schema.clone(), values })
+            }
+        })
+    }
+
+    fn blocks<T>(&mut self, mut item: impl FnMut(&mut Self) -> Read<T>) -> Read<Vec<T>> {
+        let mut items = Vec::new();
+        loop {
+            let count = self.long()?;
+            match count {
+                0 => return Ok(items),
+                // A negative count is followed by the block's size in bytes.
+                ..0 => drop(self.long()?),
+                _ => {}
+            }
+            for _ in 0..count.unsigned_abs() {
+                items.push(item(self)?);
+            }
+        }
+    }
+
+    fn pick<'b, T>(&mut self, choices: &'b [T]) -> Read<&'b T> {
+        usize::try_from(self.long()?)
+            .ok()
+            .and_then(|index| choices.get(index))
+            .ok_or("a union or enum index is out of range")
+    }
+
+    fn text(&mut self) -> Read<String> {
+        Ok(std::str::from_utf8(self.bytes(Length::Prefixed)?).map_err(|_| "a string is not UTF-8")?.to_owned())
+    }
+
+    fn bytes(&mut self, length: Length) -> Read<&'a [u8]> {
+        let count = match length {
+            Length::Fixed(count) => count,
+            Length::Prefixed => self.long()?.try_into().map_err(|_| "a length is negative")?,
+        };
+        self.rest.split_off(..count).ok_or("it ends too early")
+    }
+
+    fn array<const N: usize>(&mut self) -> Read<[u8; N]> {
+        self.bytes(Length::Fixed(N))?.try_into().map_err(|_| "it ends too early")
+    }
+
+    fn int(&mut self) -> Read<i32> {
+        self.long()?.try_into().map_err(|_| "an int is out of range")
+    }
+
+    fn long(&mut self) -> Read<i64> {
+        let mut zigzag = 0_u64;
+        for shift in (0..64).step_by(7) {
+            let byte = *self.rest.split_off_first().ok_or("it ends too early")?;
+            if shift == 63 && byte > 1 {
+                break;
+            }
+            zigzag |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+            }
+        }
+        Err("a number is longer than 64 bits")
+    }
+}
+
+fn decimal(unscaled: &[u8], scale: i64) -> Read<Value> {
+    if unscaled.len() > MOST_DECIMAL_BYTES || scale.unsigned_abs() > MOST_DECIMAL_SCALE {
+        return Err("a decimal is wider than any database holds");
+    }
+    Ok(Value::Decimal(BigDecimal::new(BigInt::from_signed_bytes_be(unscaled), scale)))
+}
+
+/// What microseconds cannot hold is kept as text, so that it is never rounded unseen.
+fn clock_value(clock: Clock, unit: Unit, count: i64) -> Value {
+    let (micros, nanos) = match unit {
+        Unit::Millis => (i128::from(count) * 1000, 0),
+        Unit::Micros => (count.into(), 0),
+        Unit::Nanos => (count.div_euclid(1000).into(), count.rem_euclid(1000)),
+    };
+    match (i64::try_from(micros), nanos, clock) {
+        (Ok(micros), 0, Clock::Time) => Value::Time(micros),
+        (Ok(micros), 0, Clock::Timestamp) => Value::Timestamp(micros),
+        (Ok(micros), 0, Clock::Instant) => Value::Instant(micros),
+        _ => {
+            let seconds = micros - micros.rem_euclid(1_000_000);
+            let fraction = format!(".{:06}{nanos:03}", micros.rem_euclid(1_000_000));
+            Value::unfit(match clock {
+                Clock::Time => temporal::format_time(seconds as i64) + &fraction,
+                Clock::Timestamp => temporal::format_timestamp(seconds, &fraction),
+                Clock::Instant => temporal::format_timestamp(seconds, &format!("{fraction}+00:00")),
+            })
+        }
+    }
+}

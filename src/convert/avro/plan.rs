@@ -1,0 +1,291 @@
+//! Compiles an Avro schema's JSON into the steps that decode it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde_json::{Map, Value as Json};
+
+use super::{NUMBER, attribute};
+use crate::convert::SchemaText;
+use crate::record::{Field, Origin, Schema, Type};
+
+/// Bounds the work of rescaling, which a schema from outside controls.
+const MOST_DECIMAL_DIGITS: u64 = 16_383;
+/// Bounds the compiler's recursion, which references can drive past the JSON parser's own limit.
+const MOST_DEPTH: usize = 128;
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Null,
+    Boolean,
+    Int,
+    Long,
+    Float,
+    Double,
+    Text,
+    Bytes(Length),
+    Decimal {
+        length: Length,
+        scale: i64,
+    },
+    /// Avro's `big-decimal`, which carries its own scale.
+    ScaledDecimal,
+    Uuid(Length),
+    Duration,
+    Date,
+    Clock(Clock, Unit),
+    Enum(Arc<[String]>),
+    Array(Box<Step>),
+    Map(Box<Step>),
+    Union(Vec<Step>),
+    /// An index into [`Plan::records`], so that a record can hold itself.
+    Record(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Length {
+    Prefixed,
+    Fixed(usize),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Clock {
+    Time,
+    Timestamp,
+    Instant,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Unit {
+    Millis,
+    Micros,
+    Nanos,
+}
+
+#[derive(Debug)]
+pub struct RecordPlan {
+    pub schema: Arc<Schema>,
+    pub fields: Vec<Step>,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    pub root: Step,
+    pub records: Vec<RecordPlan>,
+}
+
+type Compiled = Result<(Step, Type), String>;
+type Object = Map<String, Json>;
+
+#[derive(Default)]
+struct Compiler<'a> {
+    records: Vec<RecordPlan>,
+    named: HashMap<String, (Step, Type)>,
+    /// Referenced schemas that nothing has needed yet.
+    references: Vec<&'a Json>,
+    depth: usize,
+}
+
+pub fn compile(text: &SchemaText) -> Result<Plan, String> {
+    let parse = |text: &String| serde_json::from_str::<Json>(text).map_err(|error| error.to_string());
+    let references = text.references.iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+    let mut compiler = Compiler { references: references.iter().collect(), ..Compiler::default() };
+    let (root, _) = compiler.any(&parse(&text.schema)?, "")?;
+    Ok(Plan { root, records: compiler.records })
+}
+
+impl Compiler<'_> {
+    fn any(&mut self, json: &Json, namespace: &str) -> Compiled {
+        self.depth += 1;
+        let compiled = match json {
+            _ if self.depth > MOST_DEPTH => Err(format!("it nests more than {MOST_DEPTH} levels deep")),
+            Json::String(name) => self.by_name(name, &Object::new(), namespace),
+            Json::Array(branches) => self.union(branches, namespace),
+            Json::Object(object) => match object.get("type") {
+                Some(Json::String(name)) => self.by_name(name, object, namespace),
+                Some(inner) => self.any(inner, namespace),
+                None => Err("a type has no \"type\"".to_owned()),
+            },
+            other => Err(format!("{other} is not a type")),
+        };
+        self.depth -= 1;
+        compiled
+    }
+
+    fn by_name(&mut self, name: &str, object: &Object, namespace: &str) -> Compiled {
+        let member = |key: &str| object.get(key).ok_or_else(|| format!("a type {name:?} has no {key:?}"));
+        Ok(match name {
+            "null" => (Step::Null, Type::Any),
+            "boolean" => (Step::Boolean, Type::Boolean),
+            "float" => (Step::Float, Type::Float32),
+            "double" => (Step::Double, Type::Float64),
+            "int" => int(object),
+            "long" => long(object),
+            "string" => (Step::Text, string_type(object)),
+            "bytes" => binary(object, Length::Prefixed)?,
+            "array" => {
+                let (step, ty) = self.any(member("items")?, namespace)?;
+                (Step::Array(Box::new(step)), Type::Array(Box::new(ty)))
+            }
+            "map" => (Step::Map(Box::new(self.any(member("values")?, namespace)?.0)), Type::Any),
+            "fixed" => {
+                let size =
+                    member("size")?.as_u64().and_then(|size| size.try_into().ok()).ok_or("a fixed has a bad size")?;
+                self.define(full_name(object, namespace)?, binary(object, Length::Fixed(size))?)
+            }
+            "enum" => {
+                let symbols =
+                    serde_json::from_value(member("symbols")?.clone()).map_err(|_| "an enum has bad symbols")?;
+                self.define(full_name(object, namespace)?, (Step::Enum(symbols), Type::Text))
+            }
+            "record" | "error" => self.record(full_name(object, namespace)?, member("fields")?)?,
+            _ => self.reference(name, namespace)?,
+        })
+    }
+
+    fn define(&mut self, name: String, compiled: (Step, Type)) -> (Step, Type) {
+        self.named.insert(name, compiled.clone());
+        compiled
+    }
+
+    fn reference(&mut self, name: &str, namespace: &str) -> Compiled {
+        let spellings = [qualify(name, namespace), name.to_owned()];
+        loop {
+            if let Some(found) = spellings.iter().find_map(|spelling| self.named.get(spelling)) {
+                return Ok(found.clone());
+            }
+            // The wanted name is usually a referenced schema's own, but may be defined deep inside one.
+            let defines = |json: &&Json| {
+                json.as_object()
+                    .and_then(|object| full_name(object, "").ok())
+                    .is_some_and(|name| spellings.contains(&name))
+            };
+            let next = self.references.iter().position(defines).or(self.references.len().checked_sub(1));
+            let json = self.references.remove(next.ok_or_else(|| format!("the type {name:?} is not defined"))?);
+            self.any(json, "")?;
+        }
+    }
+
+    fn union(&mut self, branches: &[Json], namespace: &str) -> Compiled {
+        let compiled = branches.iter().map(|branch| self.any(branch, namespace)).collect::<Result<Vec<_>, _>>()?;
+        let mut types = compiled.iter().filter(|(step, _)| !matches!(step, Step::Null)).map(|(_, ty)| ty);
+        let ty = match (types.next(), types.next()) {
+            (Some(only), None) => only.clone(),
+            _ => Type::Any,
+        };
+        Ok((Step::Union(compiled.into_iter().map(|(step, _)| step).collect()), ty))
+    }
+
+    fn record(&mut self, name: String, fields: &Json) -> Compiled {
+        let index = self.records.len();
+        let mut schema = Schema { name: name.clone(), fields: Vec::new() };
+        self.records.push(RecordPlan { schema: Arc::new(schema.clone()), fields: Vec::new() });
+        // Inside itself a record has no finished schema yet, so there its values describe themselves.
+        self.define(name.clone(), (Step::Record(index), Type::Any));
+
+        let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
+        let mut steps = Vec::new();
+        for json in fields.as_array().ok_or("a record's fields are not a list")? {
+            let text = |key: &str| json.get(key).and_then(Json::as_str);
+            let number = |key: &str| json.get(key).and_then(Json::as_u64).and_then(|number| number.try_into().ok());
+            let (step, ty) = self.any(json.get("type").ok_or("a field has no type")?, namespace)?;
+            let optional = match &step {
+                Step::Union(branches) => branches.iter().any(|branch| matches!(branch, Step::Null)),
+                other => matches!(other, Step::Null),
+            };
+            let origin = text(attribute::DIALECT).zip(text(attribute::TYPE)).map(|(dialect, sql_type)| Origin {
+                dialect: dialect.to_owned(),
+                sql_type: sql_type.to_owned(),
+                length: number(attribute::LENGTH),
+                key_position: number(attribute::KEY),
+            });
+            let name = text(attribute::COLUMN).or(text("name")).ok_or("a field has no name")?;
+            schema.fields.push(Field { origin, ..Field::new(name, ty, optional) });
+            steps.push(step);
+        }
+        let schema = Arc::new(schema);
+        self.records[index] = RecordPlan { schema: schema.clone(), fields: steps };
+        Ok(self.define(name, (Step::Record(index), Type::Row(schema))))
+    }
+}
+
+fn qualify(name: &str, namespace: &str) -> String {
+    if name.contains('.') || namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") }
+}
+
+fn full_name(object: &Object, enclosing: &str) -> Result<String, String> {
+    let name = object.get("name").and_then(Json::as_str).ok_or("a named type has no name")?;
+    Ok(qualify(name, object.get("namespace").and_then(Json::as_str).unwrap_or(enclosing)))
+}
+
+/// The logical type or, failing that, what Kafka Connect or Debezium call the type.
+fn meaning(object: &Object) -> &str {
+    let name = ["logicalType", "connect.name", "connect.type"].iter().find_map(|key| object.get(*key)?.as_str());
+    let name = name.unwrap_or_default();
+    ["org.apache.kafka.connect.data.", "io.debezium.time.", "io.debezium.data."]
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix))
+        .unwrap_or(name)
+}
+
+fn int(object: &Object) -> (Step, Type) {
+    match meaning(object) {
+        "date" | "Date" => (Step::Date, Type::Date),
+        "time-millis" | "Time" => (Step::Clock(Clock::Time, Unit::Millis), Type::Time),
+        "int8" => (Step::Int, Type::Int8),
+        "int16" => (Step::Int, Type::Int16),
+        _ => (Step::Int, Type::Int32),
+    }
+}
+
+fn long(object: &Object) -> (Step, Type) {
+    let (clock, unit) = match meaning(object) {
+        "time-micros" | "MicroTime" => (Clock::Time, Unit::Micros),
+        "NanoTime" => (Clock::Time, Unit::Nanos),
+        "timestamp-millis" => (Clock::Instant, Unit::Millis),
+        "timestamp-micros" => (Clock::Instant, Unit::Micros),
+        "timestamp-nanos" => (Clock::Instant, Unit::Nanos),
+        "local-timestamp-millis" | "Timestamp" => (Clock::Timestamp, Unit::Millis),
+        "local-timestamp-micros" | "MicroTimestamp" => (Clock::Timestamp, Unit::Micros),
+        "local-timestamp-nanos" | "NanoTimestamp" => (Clock::Timestamp, Unit::Nanos),
+        _ => return (Step::Long, Type::Int64),
+    };
+    let ty = match clock {
+        Clock::Time => Type::Time,
+        Clock::Timestamp => Type::Timestamp,
+        Clock::Instant => Type::Instant,
+    };
+    (Step::Clock(clock, unit), ty)
+}
+
+fn string_type(object: &Object) -> Type {
+    match meaning(object) {
+        "uuid" | "Uuid" => Type::Uuid,
+        "Json" => Type::Json,
+        NUMBER => Type::Number,
+        _ => Type::Text,
+    }
+}
+
+fn binary(object: &Object, length: Length) -> Compiled {
+    Ok(match (meaning(object), length) {
+        ("decimal" | "Decimal", _) => {
+            let parameter = |key: &str| object.get("connect.parameters")?.get(key)?.as_str()?.parse::<i64>().ok();
+            let number = |key: &str| object.get(key).and_then(Json::as_i64);
+            let scale = number("scale").or_else(|| parameter("scale")).unwrap_or(0);
+            let precision = number("precision").or_else(|| parameter("connect.decimal.precision")).unwrap_or(0);
+            if scale.unsigned_abs() > MOST_DECIMAL_DIGITS {
+                return Err(format!("a decimal's scale may be at most {MOST_DECIMAL_DIGITS}"));
+            }
+            // Confluent's converter also writes scales that Avro forbids: negative, or above the precision.
+            let regular = (0..=precision).contains(&scale) && (1..=1000).contains(&precision);
+            let ty =
+                if regular { Type::Decimal { precision: precision as u32, scale: scale as u32 } } else { Type::Number };
+            (Step::Decimal { length, scale }, ty)
+        }
+        ("big-decimal", Length::Prefixed) => (Step::ScaledDecimal, Type::Number),
+        ("uuid", Length::Prefixed | Length::Fixed(16)) => (Step::Uuid(length), Type::Uuid),
+        ("duration", Length::Fixed(12)) => (Step::Duration, Type::Text),
+        _ => (Step::Bytes(length), Type::Bytes),
+    })
+}

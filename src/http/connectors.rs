@@ -1,0 +1,193 @@
+//! `/connectors` and all below it.
+
+use axum::extract::{Path, Query};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post, put};
+use axum::{Json, Router};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Map, Value, json};
+
+use super::reply::{ApiError, JsonBody};
+use super::{Started, VERSION, WorkerCell};
+use crate::config::{Properties, files, secrets};
+use crate::worker::{Refusal, Save, State, Stored, TargetState, TaskStatus, Worker, lag};
+
+type Reply<T = Json<Value>> = Result<T, ApiError>;
+type Parameters = Query<Vec<(String, String)>>;
+
+pub fn routes() -> Router<WorkerCell> {
+    let set_state = |state, code| put(move |worker, name| change_state(worker, name, state, code));
+    Router::new()
+        .route("/connectors", get(list).post(create))
+        .route("/connectors/", get(list).post(create))
+        .route("/connectors/{name}", get(read).delete(delete))
+        .route("/connectors/{name}/config", get(read_config).put(put_config))
+        .route("/connectors/{name}/status", get(read_status))
+        .route("/connectors/{name}/lag", get(read_lag))
+        .route("/connectors/{name}/pause", set_state(TargetState::Paused, StatusCode::ACCEPTED))
+        .route("/connectors/{name}/resume", set_state(TargetState::Running, StatusCode::ACCEPTED))
+        .route("/connectors/{name}/stop", set_state(TargetState::Stopped, StatusCode::NO_CONTENT))
+        .route("/connectors/{name}/restart", post(restart))
+        .route("/connectors/{name}/tasks", get(read_tasks))
+        .route("/connectors/{name}/tasks/{number}/status", get(read_task_status))
+        .route("/connectors/{name}/tasks/{number}/restart", post(restart_task))
+}
+
+fn refused(name: &str) -> impl Fn(Refusal) -> ApiError {
+    move |refusal| match refusal {
+        Refusal::Invalid(problems) => problems.into(),
+        Refusal::Exists => ApiError::new(StatusCode::CONFLICT, format!("Connector {name} already exists")),
+        Refusal::NotFound => ApiError::not_found(format!("Connector {name} not found")),
+        Refusal::Failed(error) => error.into(),
+    }
+}
+
+fn find(worker: &Worker, name: &str) -> Reply<Stored> {
+    worker.connector(name).map_err(refused(name))
+}
+
+fn is_set(parameters: &[(String, String)], name: &str) -> bool {
+    parameters.iter().any(|(key, value)| key == name && value.eq_ignore_ascii_case("true"))
+}
+
+fn direction(worker: &Worker, stored: &Stored) -> Value {
+    worker.define(&stored.config).map_or(json!("unknown"), |definition| json!(definition.direction()))
+}
+
+fn task_ids(worker: &Worker, name: &str) -> Vec<Value> {
+    worker.statuses(name).iter().map(|(number, _)| json!({"connector": name, "task": number})).collect()
+}
+
+fn info(worker: &Worker, stored: &Stored) -> Value {
+    json!({"name": stored.name, "config": secrets::redact(&stored.config), "tasks": task_ids(worker, &stored.name), "type": direction(worker, stored)})
+}
+
+fn task_status((number, status): &(u32, TaskStatus)) -> Value {
+    let mut body = json!({"id": number});
+    body.as_object_mut()
+        .zip(json!(status).as_object())
+        .into_iter()
+        .for_each(|(body, status)| body.extend(status.clone()));
+    body["version"] = VERSION.into();
+    body
+}
+
+fn status(worker: &Worker, stored: &Stored) -> Value {
+    let mut connector = json!({"state": stored.state, "worker_id": worker.worker_id(), "version": VERSION});
+    if let Err(problems) = worker.define(&stored.config) {
+        (connector["state"], connector["trace"]) = (json!(State::Failed), format!("Connector {problems}").into());
+    }
+    let tasks: Vec<Value> = worker.statuses(&stored.name).iter().map(task_status).collect();
+    json!({"name": stored.name, "connector": connector, "tasks": tasks, "type": direction(worker, stored)})
+}
+
+async fn list(Started(worker): Started, Query(parameters): Parameters) -> Reply {
+    let connectors = worker.connectors()?;
+    let expansions: Vec<&str> =
+        parameters.iter().filter(|(key, _)| key == "expand").map(|(_, value)| value.as_str()).collect();
+    if expansions.is_empty() {
+        return Ok(Json(connectors.iter().map(|stored| stored.name.as_str()).collect()));
+    }
+    let expand = |stored: &Stored| -> Map<String, Value> {
+        let views: [(&str, fn(&Worker, &Stored) -> Value); 2] = [("status", status), ("info", info)];
+        views
+            .into_iter()
+            .filter(|(name, _)| expansions.contains(name))
+            .map(|(name, view)| (name.to_owned(), view(&worker, stored)))
+            .collect()
+    };
+    Ok(Json(connectors.iter().map(|stored| (stored.name.clone(), expand(stored))).collect()))
+}
+
+async fn create(Started(worker): Started, JsonBody(mut body): JsonBody) -> Reply<Response> {
+    let state = body.as_object_mut().and_then(|body| body.remove("initial_state")).filter(|state| !state.is_null());
+    let state =
+        state.map(|state| serde_json::from_value(state.as_str().unwrap_or_default().to_uppercase().into())).transpose();
+    let state = state.map_err(|_| ApiError::bad_request("initial_state must be RUNNING, PAUSED or STOPPED"))?;
+    save(
+        &worker,
+        files::connector_from_json(body).map_err(ApiError::bad_request)?,
+        Save::New(state.unwrap_or_default()),
+    )
+    .await
+}
+
+async fn put_config(Started(worker): Started, Path(name): Path<String>, JsonBody(body): JsonBody) -> Reply<Response> {
+    let mut config = files::connector_from_json(body).map_err(ApiError::bad_request)?;
+    files::name_connector(&mut config, name.trim()).map_err(ApiError::bad_request)?;
+    save(&worker, config, Save::NewOrReplace).await
+}
+
+async fn save(worker: &Worker, config: Properties, how: Save) -> Reply<Response> {
+    let name = config.get("name").map_or("", |name| name.trim()).to_owned();
+    let is_new = worker.save(config, how).await.map_err(refused(&name))?;
+    let body = Json(info(worker, &find(worker, &name)?));
+    let location = [(header::LOCATION, format!("/connectors/{}", utf8_percent_encode(&name, NON_ALPHANUMERIC)))];
+    Ok(if is_new { (StatusCode::CREATED, location, body).into_response() } else { body.into_response() })
+}
+
+async fn read(Started(worker): Started, Path(name): Path<String>) -> Reply {
+    Ok(Json(info(&worker, &find(&worker, &name)?)))
+}
+
+async fn read_config(Started(worker): Started, Path(name): Path<String>) -> Reply {
+    Ok(Json(json!(secrets::redact(&find(&worker, &name)?.config))))
+}
+
+async fn read_status(Started(worker): Started, Path(name): Path<String>) -> Reply {
+    Ok(Json(status(&worker, &find(&worker, &name)?)))
+}
+
+async fn read_lag(Started(worker): Started, Path(name): Path<String>) -> Reply<Json<lag::Lag>> {
+    let definition = worker.define(&find(&worker, &name)?.config)?;
+    Ok(Json(lag::measure(&worker.services, &definition).await?))
+}
+
+async fn read_tasks(Started(worker): Started, Path(name): Path<String>) -> Reply {
+    let config = secrets::redact(&find(&worker, &name)?.config);
+    Ok(Json(task_ids(&worker, &name).into_iter().map(|id| json!({"id": id, "config": config})).collect()))
+}
+
+fn find_task(worker: &Worker, name: &str, number: u32) -> Reply<(u32, TaskStatus)> {
+    worker
+        .statuses(name)
+        .into_iter()
+        .find(|(found, _)| *found == number)
+        .ok_or_else(|| ApiError::not_found(format!("No status found for task {name}-{number}")))
+}
+
+async fn read_task_status(Started(worker): Started, Path((name, number)): Path<(String, u32)>) -> Reply {
+    Ok(Json(task_status(&find_task(&worker, &name, number)?)))
+}
+
+async fn delete(Started(worker): Started, Path(name): Path<String>) -> Reply<StatusCode> {
+    worker.delete(&name).await.map_err(refused(&name))?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn change_state(
+    Started(worker): Started,
+    Path(name): Path<String>,
+    state: TargetState,
+    code: StatusCode,
+) -> Reply<StatusCode> {
+    worker.set_state(&name, state).await.map_err(refused(&name))?;
+    Ok(code)
+}
+
+/// A connector here is nothing but its tasks, so they restart with or without `includeTasks`.
+async fn restart(Started(worker): Started, Path(name): Path<String>, Query(parameters): Parameters) -> Reply<Response> {
+    let only_failed = is_set(&parameters, "onlyFailed");
+    worker.restart(&name, |_, status| !only_failed || status.state == State::Failed).map_err(refused(&name))?;
+    if only_failed || is_set(&parameters, "includeTasks") {
+        return Ok((StatusCode::ACCEPTED, Json(status(&worker, &find(&worker, &name)?))).into_response());
+    }
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+async fn restart_task(Started(worker): Started, Path((name, number)): Path<(String, u32)>) -> Reply<StatusCode> {
+    find_task(&worker, &name, number)?;
+    worker.restart(&name, |found, _| found == number).map_err(refused(&name))?;
+    Ok(StatusCode::NO_CONTENT)
+}

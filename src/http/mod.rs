@@ -1,0 +1,69 @@
+//! The REST API: Kafka Connect's, with our additions, and the built-in registry's under `/registry`.
+
+mod connectors;
+mod door;
+mod registry;
+mod reply;
+
+use std::sync::{Arc, OnceLock};
+
+use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use serde_json::{Value, json};
+
+use crate::worker::Worker;
+use reply::ApiError;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// The release of Kafka Connect whose API this follows. Clients choose their calls by it.
+const CONNECT_VERSION: &str = "4.0.0";
+/// A config must fit one Kafka record.
+const MOST_BODY_BYTES: usize = 900 << 10;
+
+/// Empty until the worker has reached Kafka. The API answers from the start, so that `/health` can say so.
+pub type WorkerCell = Arc<OnceLock<Arc<Worker>>>;
+
+struct Started(Arc<Worker>);
+
+impl FromRequestParts<WorkerCell> for Started {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(_: &mut Parts, cell: &WorkerCell) -> Result<Self, ApiError> {
+        cell.get()
+            .cloned()
+            .map(Self)
+            .ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "Worker is still starting up."))
+    }
+}
+
+pub fn router(worker: WorkerCell, on_loopback: bool) -> Router {
+    Router::new()
+        .route("/", get(root))
+        .route("/health", get(health))
+        .merge(connectors::routes())
+        .nest("/registry", registry::routes())
+        .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
+        .layer(middleware::from_fn_with_state(on_loopback, door::keep_web_pages_out))
+        .layer(middleware::map_response(reply::errors_as_json))
+        .with_state(worker)
+}
+
+async fn root(Started(worker): Started) -> Json<Value> {
+    Json(
+        json!({"version": CONNECT_VERSION, "commit": format!("rowferry-{VERSION}"), "kafka_cluster_id": worker.services.cluster_id, "rowferry_version": VERSION}),
+    )
+}
+
+async fn health(State(cell): State<WorkerCell>) -> (StatusCode, Json<Value>) {
+    let (code, status, message) = match cell.get() {
+        None => (StatusCode::SERVICE_UNAVAILABLE, "starting", "Worker is still starting up."),
+        Some(worker) if worker.is_healthy() => {
+            (StatusCode::OK, "healthy", "Worker has completed startup and is ready to handle requests.")
+        }
+        Some(_) => (StatusCode::INTERNAL_SERVER_ERROR, "unhealthy", "Worker cannot read its config topic."),
+    };
+    (code, Json(json!({"status": status, "message": message})))
+}

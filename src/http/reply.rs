@@ -1,0 +1,90 @@
+//! Request bodies and error replies, in Kafka Connect's form.
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{FromRequest, Request};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use crate::config::{Problems, files};
+use crate::connector::Error;
+
+pub struct ApiError {
+    status: StatusCode,
+    body: Value,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self::coded(status, status.as_u16().into(), message)
+    }
+
+    /// The registry has finer codes than HTTP.
+    pub fn coded(status: StatusCode, code: u32, message: impl Into<String>) -> Self {
+        Self { status, body: json!({"error_code": code, "message": message.into()}) }
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+}
+
+impl From<Problems> for ApiError {
+    fn from(problems: Problems) -> Self {
+        let mut error = Self::bad_request(format!("Connector {problems}"));
+        error.body["errors"] = json!(problems.0);
+        error
+    }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.message)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.status, Json(self.body)).into_response()
+    }
+}
+
+fn is_json(content_type: Option<&header::HeaderValue>) -> bool {
+    let media_type = content_type.and_then(|value| value.to_str().ok()?.split(';').next());
+    media_type.is_some_and(|media_type| media_type.trim().to_ascii_lowercase().ends_with("json"))
+}
+
+/// Gives the errors that the framework makes by itself the same body as ours.
+pub async fn errors_as_json(response: Response) -> Response {
+    let status = response.status();
+    if !status.is_client_error() || is_json(response.headers().get(header::CONTENT_TYPE)) {
+        return response;
+    }
+    let remedy = if status == StatusCode::PAYLOAD_TOO_LARGE {
+        format!(": a body may hold at most {} bytes", super::MOST_BODY_BYTES)
+    } else {
+        String::new()
+    };
+    ApiError::new(status, format!("HTTP {status}{remedy}")).into_response()
+}
+
+/// A JSON body, read as leniently as a config file.
+pub struct JsonBody(pub Value);
+
+impl<S: Send + Sync> FromRequest<S> for JsonBody {
+    type Rejection = Response;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Response> {
+        if !is_json(request.headers().get(header::CONTENT_TYPE)) {
+            let message = "HTTP 415 Unsupported Media Type: send the header Content-Type: application/json";
+            return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message).into_response());
+        }
+        let bytes = Bytes::from_request(request, state).await.map_err(IntoResponse::into_response)?;
+        files::parse_json(&bytes).map(Self).map_err(|message| ApiError::bad_request(message).into_response())
+    }
+}

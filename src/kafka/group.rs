@@ -1,0 +1,251 @@
+//! A sink's consumer group. Its offsets mirror the sink's own, so that Kafka's tools show the real lag.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+
+use super::cluster::{Cluster, Logged, REQUEST_TIMEOUT};
+use super::errors::{by_code, classify};
+use super::native;
+use crate::connector::{Class, Partition, Result};
+use crate::record::Header;
+
+/// In the metadata of each offset that we commit. An offset without it was set by somebody else.
+const MARKER: &str = "rowferry";
+
+pub fn name_of(connector: &str) -> String {
+    format!("connect-{connector}")
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Committed {
+    pub offset: i64,
+    pub is_ours: bool,
+}
+
+/// The group's offsets, without joining it. It blocks.
+pub fn committed(cluster: &Cluster, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Committed>>> {
+    let consumer: BaseConsumer<Logged> =
+        cluster.consumer_config("rowferry-lag", group).create_with_context(Logged).map_err(classify)?;
+    committed_by(&consumer, partitions)
+}
+
+fn committed_by<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    partitions: &[Partition],
+) -> Result<Vec<Option<Committed>>> {
+    if partitions.is_empty() {
+        return Ok(Vec::new());
+    }
+    let list = consumer
+        .committed_offsets(list_of(partitions.iter().map(|partition| (partition, Offset::Invalid)))?, REQUEST_TIMEOUT)
+        .map_err(classify)?;
+    let elements = list.elements();
+    let of = |partition: &Partition| {
+        let Some(index) = elements
+            .iter()
+            .position(|found| found.topic() == &*partition.topic && found.partition() == partition.number)
+        else {
+            return Ok(None);
+        };
+        elements[index].error().map_err(classify)?;
+        let Offset::Offset(offset) = elements[index].offset() else { return Ok(None) };
+        Ok(Some(Committed { offset, is_ours: native::has_metadata(&list, index, MARKER.as_bytes()) }))
+    };
+    partitions.iter().map(of).collect()
+}
+
+fn list_of<'a>(offsets: impl Iterator<Item = (&'a Partition, Offset)>) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        list.add_partition(&partition.topic, partition.number).set_offset(offset).map_err(classify)?;
+    }
+    Ok(list)
+}
+
+pub enum Event {
+    Record(Fetched),
+    /// All that the member held is gone. It now has these, and must call [`Member::assign`] unless there are none.
+    Rebalanced(Vec<Partition>),
+    Nothing,
+}
+
+pub struct Fetched {
+    /// The index of its partition in the assignment.
+    pub partition: usize,
+    pub offset: i64,
+    pub timestamp_ms: Option<i64>,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
+}
+
+/// Leaves an assignment unanswered, since where to start is known only once the sink has opened.
+#[derive(Default)]
+struct Callbacks {
+    rebalanced: Mutex<Option<Vec<Partition>>>,
+    owes_assignment: AtomicBool,
+    is_closing: AtomicBool,
+    commit_failed: AtomicBool,
+}
+
+impl ClientContext for Callbacks {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        Logged.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        Logged.error(error, reason);
+    }
+}
+
+impl ConsumerContext for Callbacks {
+    fn rebalance(&self, consumer: &BaseConsumer<Self>, code: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let mut given = Vec::new();
+        if code == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS && !self.is_closing.load(Ordering::Relaxed) {
+            given.extend(
+                list.elements()
+                    .iter()
+                    .map(|found| Partition { topic: found.topic().into(), number: found.partition() }),
+            );
+            given.sort();
+        }
+        self.owes_assignment.store(!given.is_empty(), Ordering::Relaxed);
+        if given.is_empty() {
+            drop(consumer.unassign());
+        }
+        *self.rebalanced.lock() = Some(given);
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, offsets: &TopicPartitionList) {
+        if result.is_err() || offsets.elements().iter().any(|element| element.error().is_err()) {
+            self.commit_failed.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+/// One task's place in the group. Every call may block.
+pub struct Member {
+    consumer: BaseConsumer<Callbacks>,
+    assigned: Vec<Partition>,
+}
+
+impl Member {
+    /// A member that comes back with the same `instance` takes its old place without waiting for a timeout.
+    pub fn join(cluster: &Cluster, group: &str, instance: &str, topics: &[&str]) -> Result<Self> {
+        let mut config = cluster.consumer_config(&format!("rowferry-{instance}"), group);
+        config
+            .set("group.instance.id", instance)
+            .set("session.timeout.ms", "10000")
+            .set("heartbeat.interval.ms", "1000");
+        config.set("auto.offset.reset", "error").set("partition.assignment.strategy", "roundrobin,range");
+        let consumer: BaseConsumer<Callbacks> = config.create_with_context(Callbacks::default()).map_err(classify)?;
+        consumer.subscribe(topics).map_err(classify)?;
+        Ok(Self { consumer, assigned: Vec::new() })
+    }
+
+    pub fn poll(&mut self, timeout: Duration) -> Result<Event> {
+        match self.consumer.poll(timeout) {
+            Some(Ok(message)) => {
+                let is_its = |partition: &Partition| {
+                    partition.number == message.partition() && *partition.topic == *message.topic()
+                };
+                let Some(partition) = self.assigned.iter().position(is_its) else { return Ok(Event::Nothing) };
+                let (key, value) = (message.key().map(<[u8]>::to_vec), message.payload().map(<[u8]>::to_vec));
+                let (offset, timestamp_ms, headers) =
+                    (message.offset(), message.timestamp().to_millis(), native::headers(&message));
+                return Ok(Event::Record(Fetched { partition, offset, timestamp_ms, key, value, headers }));
+            }
+            Some(Err(error)) => self.weigh(error)?,
+            None => {}
+        }
+        let Some(given) = self.consumer.context().rebalanced.lock().take() else { return Ok(Event::Nothing) };
+        self.assigned.clear();
+        Ok(Event::Rebalanced(given))
+    }
+
+    /// librdkafka mends a lost connection by itself. After any other error it may have passed over records.
+    fn weigh(&self, error: KafkaError) -> Result<()> {
+        use RDKafkaErrorCode::{AllBrokersDown, BrokerTransportFailure, OperationTimedOut, Resolve};
+        if let Some((code, reason)) = self.consumer.client().fatal_error() {
+            return Err(by_code(code, &reason));
+        }
+        let is_link = matches!(
+            error.rdkafka_error_code(),
+            Some(AllBrokersDown | BrokerTransportFailure | OperationTimedOut | Resolve)
+        );
+        let error = classify(error);
+        if is_link && error.class() == Class::Transient { Ok(()) } else { Err(error) }
+    }
+
+    pub fn committed(&self, partitions: &[Partition]) -> Result<Vec<Option<Committed>>> {
+        committed_by(&self.consumer, partitions)
+    }
+
+    pub fn assign(&mut self, partitions: &[Partition], offsets: &[i64]) -> Result<()> {
+        self.consumer
+            .assign(&list_of(partitions.iter().zip(offsets.iter().map(|offset| Offset::Offset(*offset))))?)
+            .map_err(classify)?;
+        self.consumer.context().owes_assignment.store(false, Ordering::Relaxed);
+        self.assigned = partitions.to_vec();
+        Ok(())
+    }
+
+    /// Raises each of `positions` past the transaction markers that follow the last record.
+    pub fn advance(&self, positions: &mut [i64]) -> Result<()> {
+        let list = self.consumer.position().map_err(classify)?;
+        for (partition, position) in self.assigned.iter().zip(positions) {
+            if let Some(Offset::Offset(offset)) =
+                list.find_partition(&partition.topic, partition.number).map(|found| found.offset())
+            {
+                *position = offset.max(*position);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn commit(&self, offsets: &[i64], wait: bool) -> Result<()> {
+        let list = list_of(self.assigned.iter().zip(offsets.iter().map(|offset| Offset::Offset(*offset))))?;
+        list.elements().iter_mut().for_each(|element| element.set_metadata(MARKER));
+        self.consumer.commit(&list, if wait { CommitMode::Sync } else { CommitMode::Async }).map_err(classify)
+    }
+
+    /// Whether a commit that was not waited for has failed since the last call.
+    pub fn commit_failed(&self) -> bool {
+        self.consumer.context().commit_failed.swap(false, Ordering::Relaxed)
+    }
+
+    /// A static member that merely closes stays in the group, and keeps Kafka's tools from resetting its offsets.
+    pub fn leave(self) {
+        self.stop_assigning();
+        self.consumer.unsubscribe();
+        let deadline = Instant::now() + Duration::from_secs(1);
+        while !self.assigned.is_empty()
+            && self.consumer.context().rebalanced.lock().is_none()
+            && Instant::now() < deadline
+        {
+            self.consumer.poll(Duration::from_millis(10));
+        }
+        self.consumer.poll(Duration::from_millis(50));
+    }
+
+    fn stop_assigning(&self) {
+        let callbacks = self.consumer.context();
+        callbacks.is_closing.store(true, Ordering::Relaxed);
+        if callbacks.owes_assignment.swap(false, Ordering::Relaxed) {
+            drop(self.consumer.unassign());
+        }
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.stop_assigning();
+    }
+}

@@ -1,0 +1,29 @@
+//! A connector runtime that carries SQL rows to Kafka and back, exactly once.
+//!
+//! Each module uses only those above it.
+
+#![deny(unsafe_code)]
+
+mod record;
+
+mod config;
+
+mod connector;
+
+mod convert;
+
+mod kafka;
+mod sql;
+
+mod publication;
+mod subscription;
+
+mod registry;
+
+mod worker;
+
+mod http;
+
+mod cli;
+
+pub use cli::main;

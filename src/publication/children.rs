@@ -1,0 +1,151 @@
+//! Reads the children of many parents, with one query for each child table.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+use super::form::column_field;
+use super::settings::ChildSettings;
+use crate::connector::{Error, Result};
+use crate::record::{Field, Row, Schema, Type, Value};
+use crate::sql::rows::{Matching, select_matching};
+use crate::sql::{Child, Column, Session, Table, fit_for_join};
+
+pub struct ChildTable {
+    pub alias: String,
+    pub table: Table,
+    /// The join: this table's columns, and the parent's in the same order.
+    pub own_columns: Vec<Column>,
+    pub parent_columns: Vec<Column>,
+    order_by: Vec<(String, bool)>,
+    pub schema: Arc<Schema>,
+    pub children: Vec<ChildTable>,
+}
+
+impl ChildTable {
+    pub async fn resolve(session: &mut Session, root: &Table, children: &[Child<ChildSettings>]) -> Result<Vec<Self>> {
+        Self::resolve_under(session, root, root, children).await
+    }
+
+    fn resolve_under<'a>(
+        session: &'a mut Session,
+        root: &'a Table,
+        parent: &'a Table,
+        children: &'a [Child<ChildSettings>],
+    ) -> BoxFuture<'a, Result<Vec<Self>>> {
+        Box::pin(async move {
+            let mut resolved = Vec::new();
+            for child in children {
+                let setting = |key: &str| format!("children.{}.{key}", child.alias);
+                let table = session.require(&child.link.table, &setting("table")).await?;
+                let (own_columns, parent_columns) =
+                    table.join_to(parent, &child.link.join, &setting("join"))?.into_iter().unzip();
+                let key = table.key();
+                // The key comes last in any case, so that equal rows always make equal records.
+                let chosen =
+                    child.more.order_by.iter().map(|sort| {
+                        Ok((table.require(&sort.column, &setting("order.by"))?.name.clone(), sort.descending))
+                    });
+                let order_by =
+                    chosen.chain(key.iter().map(|column| Ok((column.name.clone(), false)))).collect::<Result<_>>()?;
+
+                let children = Self::resolve_under(session, root, &table, &child.children).await?;
+                if let Some(clash) =
+                    children.iter().find(|below| table.columns.iter().any(|column| column.name == below.alias))
+                {
+                    return Err(Error::setup(format!(
+                        "{:?} is both a column of {} and an alias in children; choose another alias",
+                        clash.alias, table.name
+                    )));
+                }
+                let place_in_key = |column: &Column| key.iter().position(|part| part.name == column.name);
+                let own = table.columns.iter().map(|column| Field {
+                    optional: true,
+                    ..column_field(session.dialect, &column.name, &column.kind, place_in_key(column))
+                });
+                let fields = own.chain(children.iter().map(Self::field)).collect();
+                let schema = Arc::new(Schema { name: format!("{}.children.{}", root.name, child.alias), fields });
+                resolved.push(Self {
+                    alias: child.alias.clone(),
+                    table,
+                    own_columns,
+                    parent_columns,
+                    order_by,
+                    schema,
+                    children,
+                });
+            }
+            Ok(resolved)
+        })
+    }
+
+    /// The parent's field that holds these children.
+    pub fn field(&self) -> Field {
+        Field::new(&self.alias, Type::Array(Box::new(Type::Row(self.schema.clone()))), true)
+    }
+
+    pub fn walk<'a>(children: &'a [Self], visit: &mut impl FnMut(&'a Self)) {
+        for child in children {
+            visit(child);
+            Self::walk(&child.children, visit);
+        }
+    }
+}
+
+/// Appends one array to each parent for each of `children`, and takes their weight from `budget`.
+/// Returns false, leaving the parents half done, if the budget runs out.
+pub fn attach<'a>(
+    session: &'a mut Session,
+    children: &'a [ChildTable],
+    schema: &'a Schema,
+    mut parents: Vec<&'a mut Vec<Value>>,
+    budget: &'a mut usize,
+) -> BoxFuture<'a, Result<bool>> {
+    Box::pin(async move {
+        for child in children {
+            // A row staged before a join column was renamed cannot be joined. Null leaves a target's children alone.
+            let Some(places) =
+                child.parent_columns.iter().map(|column| schema.position(&column.name)).collect::<Option<Vec<_>>>()
+            else {
+                parents.iter_mut().for_each(|parent| parent.push(Value::Null));
+                continue;
+            };
+            let tuples: Vec<Vec<Value>> = parents
+                .iter()
+                .map(|parent| {
+                    places
+                        .iter()
+                        .zip(&child.own_columns)
+                        .map(|(place, column)| fit_for_join(session.dialect, &parent[*place], column))
+                        .collect()
+                })
+                .collect();
+            let read = Matching {
+                order_by: &child.order_by,
+                budget: *budget,
+                ..Matching::all(&child.table, &child.own_columns, &child.table.columns)
+            };
+            let mut found =
+                select_matching(session, read, &tuples.iter().map(Vec::as_slice).collect::<Vec<_>>()).await?;
+            *budget = budget.saturating_sub(found.weight);
+            if found.cut
+                || !attach(
+                    session,
+                    &child.children,
+                    &child.schema,
+                    found.rows.iter_mut().map(|(_, row)| row).collect(),
+                    budget,
+                )
+                .await?
+            {
+                return Ok(false);
+            }
+            let mut arrays = vec![Vec::new(); parents.len()];
+            for (parent, values) in found.rows {
+                arrays[parent].push(Value::Row(Row { schema: child.schema.clone(), values }));
+            }
+            parents.iter_mut().zip(arrays).for_each(|(parent, array)| parent.push(Value::Array(array)));
+        }
+        Ok(true)
+    })
+}

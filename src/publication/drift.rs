@@ -1,0 +1,93 @@
+//! Reads rows that were staged whole, as names and text, between a change to their table and the next rebuild.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::form::{Change, Form};
+use super::mutex::Shape;
+use super::selection::Selected;
+use crate::connector::{Error, Result};
+use crate::record::{Op, Type, Value};
+use crate::sql::{ColumnType, Dialect};
+
+/// How to read the rows that have one list of names.
+struct Reading {
+    form: Arc<Form>,
+    /// For each published column, its place in the drifted row and its type.
+    columns: Vec<(usize, ColumnType)>,
+}
+
+pub struct DriftedRows {
+    shapes: Vec<Shape>,
+    readings: HashMap<Vec<String>, Reading>,
+}
+
+impl DriftedRows {
+    pub fn new(shapes: Vec<Shape>) -> Self {
+        Self { shapes, readings: HashMap::new() }
+    }
+
+    pub fn read(
+        &mut self,
+        dialect: &dyn Dialect,
+        selected: &Selected,
+        text: &str,
+        op: Op,
+    ) -> Result<(Arc<Form>, Change)> {
+        let damaged = || {
+            Error::setup(format!(
+                "a row of {} has an unreadable ADB_DRIFT; correct or delete that row",
+                selected.publishing
+            ))
+        };
+        let row = dialect.capture().decode_drift(text).ok_or_else(damaged)?;
+        if !self.readings.contains_key(&row.names) {
+            self.readings.insert(row.names.clone(), self.reading(dialect, selected, &row.names)?);
+        }
+        let Reading { form, columns } = &self.readings[&row.names];
+        let parse = |texts: &[Option<String>]| -> Result<Vec<Value>> {
+            let value = |(place, kind): &(usize, ColumnType)| {
+                Some(texts.get(*place)?.clone().map_or(Value::Null, |text| dialect.capture().parse_drifted(text, kind)))
+            };
+            columns.iter().map(value).collect::<Option<_>>().ok_or_else(damaged)
+        };
+        let mut change = Change::new(op, parse(&row.values)?);
+        let key_differs = |before: &Vec<Option<String>>| {
+            form.key_places().iter().any(|key| before.get(columns[*key].0) != row.values.get(columns[*key].0))
+        };
+        if let Some(before) = row.before.as_ref().filter(|before| key_differs(before)) {
+            (change.op, change.replaces) = (Op::Insert, Some(parse(before)?));
+        }
+        Ok((form.clone(), change))
+    }
+
+    /// A name has the type that it has now, or had last. One that came and went unseen is text.
+    fn reading(&self, dialect: &dyn Dialect, selected: &Selected, names: &[String]) -> Result<Reading> {
+        let key = self.key_among(names).ok_or_else(|| {
+            Error::setup(format!("rows wait in {} that were staged while the key of {} had other columns; set key.columns to columns that they have", selected.publishing, selected.table.name))
+        })?;
+        let known = |name: &String| {
+            self.shapes
+                .iter()
+                .rev()
+                .flat_map(|shape| &shape.columns)
+                .find(|column| column.name == *name)
+                .map(|column| column.kind.clone())
+        };
+        let unknown = || ColumnType { ty: Type::Text, sql: "text".to_owned(), length: None };
+        let published = names.iter().enumerate().filter(|(place, name)| key.contains(place) || selected.wants(name));
+        let columns: Vec<(usize, ColumnType)> =
+            published.map(|(place, name)| (place, known(name).unwrap_or_else(unknown))).collect();
+        let key_places = key.iter().filter_map(|key| columns.iter().position(|(place, _)| place == key)).collect();
+        let named: Vec<_> = columns.iter().map(|(place, kind)| (names[*place].as_str(), kind)).collect();
+        Ok(Reading { form: Arc::new(Form::new(dialect, selected, &named, key_places)), columns })
+    }
+
+    /// The places of the newest key whose columns are all there.
+    fn key_among(&self, names: &[String]) -> Option<Vec<usize>> {
+        self.shapes
+            .iter()
+            .rev()
+            .find_map(|shape| shape.key.iter().map(|key| names.iter().position(|name| name == key)).collect())
+    }
+}

@@ -1,0 +1,161 @@
+//! The mutex table: who owns each publishing table, and how its rows were staged.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::selection::Selected;
+use crate::connector::{Error, Result, TaskContext};
+use crate::record::{Field, Type, Value};
+use crate::sql::ddl::{ensure_table, short_text};
+use crate::sql::{ColumnType, Session, Sql, TableName, TableRef};
+
+const TABLE: &str = "rowferry_mutex";
+const FORMAT_VERSION: i64 = 1;
+
+/// All that is known about one table's capture.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CaptureState {
+    /// New whenever the publishing table is.
+    pub id: String,
+    /// Every column list that rows were staged with. `ADB_SHAPE` counts them from 1.
+    pub shapes: Vec<Shape>,
+    /// The type of each column of the publishing table that receives a source column.
+    pub slots: BTreeMap<String, String>,
+    /// A digest of the statements that made the triggers; empty until they have run.
+    pub triggers: String,
+    /// The fields of the records, to notice new ones.
+    pub fields: Vec<(FieldPath, Type)>,
+    pub backfill: BackfillOrder,
+}
+
+/// Aliases, then a column's name.
+pub type FieldPath = Vec<String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub columns: Vec<StagedColumn>,
+    pub key: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StagedColumn {
+    pub name: String,
+    pub slot: String,
+    #[serde(flatten)]
+    pub kind: ColumnType,
+}
+
+/// The latest reason to publish existing rows. A receipt says how far the backfill of this id has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BackfillOrder {
+    pub id: String,
+    /// If any are listed, only rows with a value in one of these fields need publishing.
+    pub only: Vec<FieldPath>,
+    /// For a table with no key: its rows have been copied into the publishing table.
+    pub copied: bool,
+}
+
+/// One publishing table's row in the mutex table.
+pub struct Claim {
+    table: TableName,
+    publishing: String,
+    pub state: CaptureState,
+}
+
+impl Claim {
+    /// Takes the publishing table for this connector, unless it is somebody else's.
+    pub async fn take(session: &mut Session, context: &TaskContext, selected: &Selected) -> Result<Self> {
+        let fields = [
+            short_text("publishing_table", 64, false),
+            Field::new("source_table", Type::Text, false),
+            Field::new("owner", Type::Text, true),
+            Field::new("format_version", Type::Int32, false),
+            Field::new("capture", Type::Text, false),
+        ];
+        let table =
+            ensure_table(session, &TableRef::from(&selected.publishing.sibling(TABLE)), &fields, &["publishing_table"])
+                .await?
+                .name;
+        let mut claim = Self { table, publishing: selected.publishing.name.clone(), state: CaptureState::default() };
+        let owner = format!(
+            "connector {} of group {} on Kafka cluster {}",
+            context.connector, context.group, context.kafka_cluster
+        );
+        let (publishing, source) = (&selected.publishing, selected.table.name.to_string());
+
+        let mut sql = session.sql("UPDATE ");
+        sql.table(&claim.table).push(" SET owner = ").bind(owner.as_str());
+        session.execute(claim.own_row(&mut sql).push(" AND owner IS NULL").done()).await?;
+
+        let mut sql = session.sql("SELECT source_table, owner, format_version, capture FROM ");
+        let found = session.query_array(claim.own_row(sql.table(&claim.table)).done()).await?.pop();
+        let Some([held_for, holder, version, state]) = found else {
+            if session.describe(publishing).await?.is_some() {
+                return Err(Error::setup(format!(
+                    "{publishing} exists, but rowferry did not create it; set publishing.table to another name"
+                )));
+            }
+            claim.insert(session, source, owner).await?;
+            return Ok(claim);
+        };
+        if held_for.as_str() != Some(&source) {
+            return Err(Error::setup(format!(
+                "{publishing} is the publishing table of {}; give {source} another with publishing.table",
+                held_for.to_text()
+            )));
+        }
+        if holder.as_str() != Some(&owner) {
+            return Err(Error::setup(format!(
+                "{publishing} belongs to {}. To publish {source} twice, set publishing.table to another name. If that connector is gone for good, \
+                 take over its waiting rows: set owner to NULL in this publishing table's row of {}",
+                holder.to_text(),
+                claim.table
+            )));
+        }
+        if version != Value::Int(FORMAT_VERSION) {
+            return Err(Error::setup(format!(
+                "{publishing} has format {}, but this version of rowferry reads {FORMAT_VERSION}; upgrade it",
+                version.to_text()
+            )));
+        }
+        claim.state = serde_json::from_str(&state.to_text()).map_err(|error| {
+            Error::setup(format!("the row of {publishing} in {} is damaged ({error}); restore it", claim.table))
+        })?;
+        Ok(claim)
+    }
+
+    async fn insert(&self, session: &mut Session, source: String, owner: String) -> Result<()> {
+        let values: [Value; 5] = [
+            self.publishing.as_str().into(),
+            source.into(),
+            owner.into(),
+            FORMAT_VERSION.into(),
+            self.state_text().into(),
+        ];
+        let mut sql = session.sql("INSERT INTO ");
+        sql.table(&self.table)
+            .push(" (publishing_table, source_table, owner, format_version, capture) VALUES (")
+            .list(", ", values, Sql::bind)
+            .push(")");
+        session.execute(sql).await.map(drop).map_err(Error::or_lost_race)
+    }
+
+    /// Stores `state`, if it differs.
+    pub async fn save(&mut self, session: &mut Session, state: CaptureState) -> Result<()> {
+        if std::mem::replace(&mut self.state, state) != self.state {
+            let mut sql = session.sql("UPDATE ");
+            sql.table(&self.table).push(" SET capture = ").bind(self.state_text());
+            session.execute(self.own_row(&mut sql).done()).await?;
+        }
+        Ok(())
+    }
+
+    fn state_text(&self) -> String {
+        serde_json::json!(self.state).to_string()
+    }
+
+    fn own_row<'a>(&self, sql: &'a mut Sql) -> &'a mut Sql {
+        sql.push(" WHERE publishing_table = ").bind(self.publishing.as_str())
+    }
+}

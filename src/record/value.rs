@@ -1,0 +1,133 @@
+use std::sync::Arc;
+
+use bigdecimal::BigDecimal;
+
+use super::Schema;
+
+/// One datum. Temporal values count from 1970-01-01, in days or microseconds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Value {
+    #[default]
+    Null,
+    Boolean(bool),
+    Int(i64),
+    Float32(f32),
+    Float64(f64),
+    Decimal(BigDecimal),
+    Text(String),
+    Bytes(Vec<u8>),
+    Date(i32),
+    Time(i64),
+    Timestamp(i64),
+    Instant(i64),
+    Array(Vec<Value>),
+    Map(Vec<(String, Value)>),
+    Row(Row),
+    Verbatim(Box<Verbatim>),
+}
+
+/// Values in the order of their schema's fields.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub schema: Arc<Schema>,
+    pub values: Vec<Value>,
+}
+
+/// A value that its field's type cannot hold exactly, such as an infinite date.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verbatim {
+    /// The same value in the field's type, or null where there is none.
+    pub typed: Value,
+    /// What the database held: an integer, a float, text or bytes.
+    pub original: Value,
+}
+
+impl Value {
+    pub fn verbatim(typed: Value, original: Value) -> Self {
+        Self::Verbatim(Box::new(Verbatim { typed, original }))
+    }
+
+    /// A value known only by its text form.
+    pub fn unfit(text: impl Into<String>) -> Self {
+        Self::verbatim(Self::Null, Self::Text(text.into()))
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        match self {
+            Self::Int(number) => Some(*number),
+            Self::Boolean(flag) => Some(i64::from(*flag)),
+            _ => None,
+        }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// Roughly the bytes of memory that the value holds, for bounding batches and queues.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Text(text) => text.len(),
+                Self::Bytes(bytes) => bytes.len(),
+                Self::Array(values) | Self::Row(Row { values, .. }) => Self::total_weight(values),
+                Self::Map(entries) => entries.iter().map(|(key, value)| key.len() + value.weight()).sum(),
+                Self::Verbatim(verbatim) => verbatim.typed.weight() + verbatim.original.weight(),
+                _ => 0,
+            }
+    }
+
+    pub fn total_weight(values: &[Self]) -> usize {
+        values.iter().map(Self::weight).sum()
+    }
+
+    /// Appends bytes that are equal for equal values of one type, for use as a map key.
+    pub fn write_identity(&self, out: &mut Vec<u8>) {
+        let mut put = |tag: u8, bytes: &[u8]| {
+            out.push(tag);
+            out.extend((bytes.len() as u32).to_le_bytes());
+            out.extend(bytes);
+        };
+        match self {
+            Self::Null => put(0, &[]),
+            Self::Int(number) | Self::Time(number) | Self::Timestamp(number) | Self::Instant(number) => {
+                put(1, &number.to_le_bytes());
+            }
+            Self::Bytes(bytes) => put(2, bytes),
+            Self::Decimal(number) => put(3, number.normalized().to_string().as_bytes()),
+            Self::Verbatim(verbatim) => verbatim.original.write_identity(out),
+            other => put(4, other.to_text().as_bytes()),
+        }
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<i64> for Value {
+    fn from(number: i64) -> Self {
+        Self::Int(number)
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}

@@ -1,0 +1,148 @@
+//! Carries [`Verbatim`](super::Verbatim) values in a header, beside a record that every reader can decode.
+
+use serde::{Deserialize, Serialize};
+
+use super::Value;
+
+pub const HEADER: &str = "rowferry.verbatim";
+
+/// A value in one of SQL's storage classes, as JSON that keeps it exact.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stored {
+    Null,
+    Int(i64),
+    Float(String),
+    Text(String),
+    Hex(String),
+}
+
+impl From<&Value> for Stored {
+    fn from(value: &Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Int(number) => Self::Int(*number),
+            Value::Float64(_) => Self::Float(value.to_text().into_owned()),
+            Value::Bytes(bytes) => Self::Hex(hex::encode(bytes)),
+            Value::Verbatim(verbatim) => Self::from(&verbatim.original),
+            other => Self::Text(other.to_text().into_owned()),
+        }
+    }
+}
+
+impl Stored {
+    pub fn into_value(self) -> Option<Value> {
+        Some(match self {
+            Self::Null => Value::Null,
+            Self::Int(number) => Value::Int(number),
+            Self::Float(text) => Value::Float64(text.parse().ok()?),
+            Self::Text(text) => Value::Text(text),
+            Self::Hex(text) => Value::Bytes(hex::decode(text).ok()?),
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    /// `key` or `value`, then field names and array indexes.
+    path: Vec<String>,
+    original: Stored,
+    /// Whether the field holds the same value in its own type, rather than null or a stand-in.
+    typed: bool,
+}
+
+/// The header's content, if the record needs one.
+pub fn header(key: &Value, value: &Value) -> Option<Vec<u8>> {
+    if !holds_verbatim(key) && !holds_verbatim(value) {
+        return None;
+    }
+    let mut entries = Vec::new();
+    collect(key, &["key".to_owned()], &mut entries);
+    collect(value, &["value".to_owned()], &mut entries);
+    serde_json::to_vec(&entries).ok()
+}
+
+fn holds_verbatim(value: &Value) -> bool {
+    match value {
+        Value::Verbatim(_) => true,
+        Value::Array(items) => items.iter().any(holds_verbatim),
+        Value::Row(row) => row.values.iter().any(holds_verbatim),
+        _ => false,
+    }
+}
+
+fn collect(value: &Value, path: &[String], entries: &mut Vec<Entry>) {
+    let below: Vec<(String, &Value)> = match value {
+        Value::Verbatim(verbatim) => {
+            return entries.push(Entry {
+                path: path.to_vec(),
+                original: value.into(),
+                typed: !verbatim.typed.is_null(),
+            });
+        }
+        Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
+        Value::Row(row) => row.schema.fields.iter().map(|field| field.name.clone()).zip(&row.values).collect(),
+        _ => return,
+    };
+    for (step, item) in below {
+        collect(item, &[path, &[step]].concat(), entries);
+    }
+}
+
+/// Puts the header's values back. A path that leads nowhere is passed over: its field was removed on the way.
+pub fn restore(header: &[u8], key: &mut Value, value: &mut Value) -> Result<(), String> {
+    let unreadable = |reason: &dyn std::fmt::Display| format!("the header {HEADER} cannot be read: {reason}");
+    let entries: Vec<Entry> = serde_json::from_slice(header).map_err(|error| unreadable(&error))?;
+    for Entry { path, original, typed } in entries {
+        let Some((side, steps)) = path.split_first() else { continue };
+        let root = if side == "key" { &mut *key } else { &mut *value };
+        if let Some(slot) = steps.iter().try_fold(root, step_into) {
+            let original = original.into_value().ok_or_else(|| unreadable(&"a value is malformed"))?;
+            let typed = match std::mem::take(slot) {
+                Value::Verbatim(_) => return Err(unreadable(&"it names a field twice")),
+                value if typed => value,
+                _ => Value::Null,
+            };
+            *slot = Value::verbatim(typed, original);
+        }
+    }
+    Ok(())
+}
+
+fn step_into<'a>(value: &'a mut Value, step: &String) -> Option<&'a mut Value> {
+    match value {
+        Value::Array(items) => items.get_mut(step.parse::<usize>().ok()?),
+        Value::Row(row) => row.values.get_mut(row.schema.position(step)?),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::record::{Field, Row, Schema, Type};
+
+    fn row(name: &str, value: Value) -> Value {
+        let schema = Schema { name: "t".into(), fields: vec![Field::new(name, Type::Any, true)] };
+        Value::Row(Row { schema: Arc::new(schema), values: vec![value] })
+    }
+
+    #[test]
+    fn a_nested_value_comes_back_in_its_place() {
+        let with = |price| row("lines", Value::Array(vec![row("price", Value::Int(1)), row("price", price)]));
+        let sent = with(Value::unfit("NaN"));
+        let header = header(&Value::Null, &sent).unwrap();
+        assert_eq!(header, br#"[{"path":["value","lines","1","price"],"original":{"text":"NaN"},"typed":false}]"#);
+
+        let mut received = with(Value::Null);
+        restore(&header, &mut Value::Null, &mut received).unwrap();
+        assert_eq!(received, sent);
+    }
+
+    #[test]
+    fn ordinary_records_have_no_header() {
+        assert_eq!(header(&row("id", Value::Int(1)), &row("note", Value::Null)), None);
+    }
+}

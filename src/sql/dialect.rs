@@ -1,0 +1,163 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::session::Driver;
+use super::{Capture, Column, ColumnType, Session, Sql, Table, TableName};
+use crate::connector::Result;
+use crate::record::{Field, Value};
+
+/// All that differs between databases. Connectors see only this.
+#[async_trait]
+pub trait Dialect: Send + Sync {
+    /// Stored in schemas as `sql.dialect`.
+    fn name(&self) -> &'static str;
+
+    /// Checks a URL, without its `jdbc:`, and says how to connect. An error never repeats the URL.
+    fn endpoint(&self, url: &str, login: Login) -> Result<Arc<dyn Endpoint>, String>;
+
+    fn capture(&self) -> &'static dyn Capture;
+
+    /// Whether readers and writers run side by side. If not, reads stay short and one writer is best.
+    fn is_concurrent(&self) -> bool {
+        true
+    }
+
+    // Names
+
+    fn quote(&self, identifier: &str) -> String {
+        format!("\"{}\"", identifier.replace('"', "\"\""))
+    }
+
+    fn qualify(&self, table: &TableName) -> String {
+        let schema = table.schema.as_ref().map_or(String::new(), |schema| self.quote(schema) + ".");
+        schema + &self.quote(&table.name)
+    }
+
+    /// What the database makes of a name without quotes.
+    fn fold_case(&self, identifier: &str) -> String {
+        identifier.to_owned()
+    }
+
+    /// What stands before a table's name to leave out tables that inherit from it.
+    fn only(&self, _table: &Table) -> &'static str {
+        ""
+    }
+
+    // Catalog
+
+    async fn describe(&self, session: &mut Session, table: &TableName) -> Result<Option<Table>>;
+
+    /// Users' tables, each with whether a name without a schema finds it.
+    async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>>;
+
+    /// Text that changes whenever the columns, keys or triggers of `tables` do. One cheap query.
+    async fn fingerprint(&self, session: &mut Session, tables: &[TableName]) -> Result<String>;
+
+    /// The type of a new column for `field`.
+    fn column_type(&self, field: &Field, in_key: bool) -> String;
+
+    /// What follows the column list of `CREATE TABLE`.
+    fn table_options(&self) -> &'static str {
+        ""
+    }
+
+    // Transactions
+
+    fn begin_write(&self) -> &'static str;
+
+    /// Starts a read that sees one snapshot of `tables` throughout.
+    fn begin_snapshot(&self, tables: &[&TableName]) -> String;
+
+    /// `ddl`, made to give up rather than keep others queued behind its wait for a lock.
+    fn with_short_lock_wait(&self, ddl: &str) -> String {
+        ddl.to_owned()
+    }
+
+    // Values
+
+    fn read_expression(&self, column: &str, _kind: &ColumnType) -> String {
+        column.to_owned()
+    }
+
+    /// Turns a value as the driver read it into one of the column's type.
+    fn conform(&self, value: Value, kind: &ColumnType) -> Result<Value>;
+
+    /// Whether any column can hold any value, so that a verbatim one is stored as it was.
+    fn is_dynamically_typed(&self) -> bool {
+        false
+    }
+
+    /// The last step of [`fit`](super::fit): refuses what this database would silently change.
+    fn narrow(&self, value: Value, _column: &Column) -> Result<Value, String> {
+        Ok(value)
+    }
+
+    fn bind(&self, sql: &mut Sql, value: Value, column: Option<&Column>);
+
+    // Sets of rows. A row may be longer than `columns`; the rest is ignored.
+
+    /// The most rows of this width that one statement takes.
+    fn most_rows(&self, columns: usize) -> usize;
+
+    /// Writes `rows` as a table `r`, with columns `c0`, `c1`, ... and `n`, which counts from 1.
+    fn push_rows(&self, sql: &mut Sql, columns: &[Column], rows: &[&[Value]]);
+
+    fn insert(&'static self, table: &Table, columns: &[Column], rows: &[&[Value]], on_conflict: OnConflict) -> Sql;
+
+    /// Whether [`OnConflict::Update`] on these columns touches only the row that has them.
+    fn can_upsert(&self, table: &Table, key: &[Column]) -> bool {
+        table.unique_key_on(key).is_some_and(|key| !key.deferrable)
+    }
+
+    /// Updates the rows whose first `key_len` columns match.
+    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, rows: &[&[Value]]) -> Sql;
+
+    fn delete(&'static self, table: &Table, key: &[Column], rows: &[&[Value]]) -> Sql;
+
+    /// A column of `t`, in a form that sorts as [`Dialect::push_after`] compares.
+    fn sort_expression(&self, column: &Column) -> String {
+        format!("t.{}", self.quote(&column.name))
+    }
+
+    /// A condition on `t`: its `key` sorts after `values`.
+    fn push_after(&self, sql: &mut Sql, key: &[Column], values: &[Value]) {
+        sql.push("(").list(", ", key, |sql, column| sql.push("t.").name(&column.name)).push(") > (");
+        sql.list(", ", key.iter().zip(values), |sql, (column, value)| sql.bind_as(value, column)).push(")");
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum OnConflict {
+    Fail,
+    /// The first `key_len` columns are the key; the others are updated.
+    Update {
+        key_len: usize,
+    },
+}
+
+/// The user and password given beside the URL. They win over the URL's.
+#[derive(Clone, Copy)]
+pub struct Login<'a> {
+    pub user: Option<&'a str>,
+    pub password: Option<&'a str>,
+}
+
+/// What a connection is for, which decides how long it waits for locks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// In the application's database: it gives way rather than make the application wait.
+    Capture,
+    Apply,
+}
+
+/// One database that can be connected to.
+#[async_trait]
+pub trait Endpoint: Send + Sync {
+    /// `timeout` is for the server's own limit on a statement.
+    async fn connect(&self, purpose: Purpose, timeout: Duration) -> Result<Box<dyn Driver>>;
+
+    /// Where it is, without credentials.
+    fn address(&self) -> String;
+}

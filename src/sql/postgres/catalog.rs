@@ -1,0 +1,147 @@
+//! Reads the system catalogs.
+
+use super::{Postgres, types};
+use crate::connector::Result;
+use crate::record::{Type, Value};
+use crate::sql::{Column, ColumnType, Dialect, ForeignKey, Session, Sql, Table, TableKind, TableName, UniqueKey};
+
+/// A query whose `$1` is the table's oid, or null if there is no such table.
+pub fn about(session: &Session, table: &TableName, query: &str) -> Sql {
+    let mut sql = session.sql("WITH RECURSIVE asked AS (SELECT to_regclass(");
+    sql.bind(Postgres.qualify(table)).push(")::oid AS oid) ").push(query).done()
+}
+
+fn text(value: Value) -> String {
+    value.to_text().into_owned()
+}
+
+fn is_true(value: &Value) -> bool {
+    *value == Value::Boolean(true)
+}
+
+pub async fn describe(session: &mut Session, table: &TableName) -> Result<Option<Table>> {
+    let query = "SELECT n.nspname, c.relname, c.relkind::text FROM asked JOIN pg_class c USING (oid) \
+                 JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')";
+    let Some([schema, name, kind]) = session.query_array(about(session, table, query)).await?.pop() else {
+        return Ok(None);
+    };
+    let name = TableName { schema: Some(text(schema)), name: text(name) };
+    let kind = match kind.as_str() {
+        Some("r") => TableKind::Plain,
+        Some("p") => TableKind::Partitioned,
+        _ => TableKind::View,
+    };
+    let (columns, unique_keys) = (columns(session, &name).await?, unique_keys(session, &name).await?);
+    Ok(Some(Table { kind, columns, unique_keys, foreign_keys: foreign_keys(session, &name).await?, name }))
+}
+
+/// Domains are followed down to their base type, which is what values are read and written as.
+async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>> {
+    let query = ", typed AS (
+            SELECT a.attnum, a.atttypid AS type, a.atttypmod AS modifier, a.attnotnull AS required, a.atthasdef AS defaulted
+            FROM asked JOIN pg_attribute a ON a.attrelid = asked.oid WHERE a.attnum > 0 AND NOT a.attisdropped
+          UNION ALL
+            SELECT attnum, t.typbasetype, t.typtypmod, required OR t.typnotnull, defaulted OR t.typdefault IS NOT NULL
+            FROM typed JOIN pg_type t ON t.oid = typed.type WHERE t.typtype = 'd')
+        SELECT a.attname, coalesce(item.oid, t.oid)::int8, item.oid IS NOT NULL, modifier, format_type(t.oid, modifier),
+            CASE WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN format_type(t.oid, -1)
+                 ELSE t.typnamespace::regnamespace::text || '.' || quote_ident(t.typname) END,
+            coalesce((SELECT 'OPERATOR(' || o.oprnamespace::regnamespace::text || '.=)' FROM pg_operator o
+                      WHERE o.oprname = '=' AND o.oprleft = t.oid AND o.oprright = t.oid LIMIT 1), '='),
+            required, defaulted OR a.attidentity <> '', a.attgenerated <> '', a.attidentity = 'a'
+        FROM asked, typed JOIN pg_type t ON t.oid = typed.type AND t.typtype <> 'd'
+            LEFT JOIN pg_type item ON item.oid = t.typelem AND item.typarray = t.oid AND item.typdelim = ',', pg_attribute a
+        WHERE a.attrelid = asked.oid AND a.attnum = typed.attnum ORDER BY a.attnum";
+    let rows = session.query_array(about(session, table, query)).await?;
+    let column =
+        |[name, oid, is_array, modifier, declared, cast, equals, required, defaulted, computed, identity]: [Value;
+             11]| {
+            let scalar = types::scalar(oid.as_int().unwrap_or(0) as u32, modifier.as_int().unwrap_or(-1));
+            let ty = if is_true(&is_array) { Type::Array(Box::new(scalar.ty)) } else { scalar.ty };
+            Column {
+                name: text(name),
+                kind: ColumnType { ty, sql: text(declared), length: scalar.length },
+                nullable: !is_true(&required),
+                has_default: is_true(&defaulted),
+                computed: is_true(&computed),
+                write_once: is_true(&identity),
+                fraction_digits: scalar.fraction_digits,
+                cast: text(cast),
+                comparison: text(equals),
+            }
+        };
+    Ok(rows.into_iter().map(column).collect())
+}
+
+fn names(json: &Value) -> Vec<String> {
+    serde_json::from_str(json.as_str().unwrap_or_default()).unwrap_or_default()
+}
+
+/// A JSON array of the names of the columns of `table` that `numbers` lists.
+fn names_of(table: &str, numbers: &str) -> String {
+    format!(
+        "(SELECT json_agg(a.attname ORDER BY k.place)::text FROM unnest({numbers}) WITH ORDINALITY k(number, place) \
+          JOIN pg_attribute a ON a.attrelid = {table} AND a.attnum = k.number)"
+    )
+}
+
+async fn unique_keys(session: &mut Session, table: &TableName) -> Result<Vec<UniqueKey>> {
+    let query = format!(
+        "SELECT CASE WHEN i.indexprs IS NULL AND i.indpred IS NULL THEN {} END, i.indisprimary, NOT i.indimmediate \
+         FROM asked JOIN pg_index i ON i.indrelid = asked.oid WHERE i.indisunique AND i.indisvalid \
+         ORDER BY i.indisprimary DESC, i.indexrelid",
+        names_of("i.indrelid", "(i.indkey::int2[])[0:i.indnkeyatts - 1]")
+    );
+    let rows = session.query_array(about(session, table, &query)).await?;
+    Ok(rows
+        .iter()
+        .map(|[columns, primary, deferrable]| UniqueKey {
+            columns: names(columns),
+            primary: is_true(primary),
+            deferrable: is_true(deferrable),
+        })
+        .collect())
+}
+
+async fn foreign_keys(session: &mut Session, table: &TableName) -> Result<Vec<ForeignKey>> {
+    let query = format!(
+        "SELECT f.conname, n.nspname, p.relname, {}, {}, f.confdeltype NOT IN ('a', 'r') OR f.confupdtype NOT IN ('a', 'r') \
+         FROM asked JOIN pg_constraint f ON f.conrelid = asked.oid AND f.contype = 'f' JOIN pg_class p ON p.oid = f.confrelid \
+         JOIN pg_namespace n ON n.oid = p.relnamespace ORDER BY f.conname",
+        names_of("f.conrelid", "f.conkey"),
+        names_of("f.confrelid", "f.confkey")
+    );
+    let rows = session.query_array(about(session, table, &query)).await?;
+    let key = |[name, schema, parent, own, referred, cascades]: [Value; 6]| ForeignKey {
+        name: text(name),
+        parent: TableName { schema: Some(text(schema)), name: text(parent) },
+        columns: names(&own).into_iter().zip(names(&referred)).collect(),
+        cascades: is_true(&cascades),
+    };
+    Ok(rows.into_iter().map(key).collect())
+}
+
+pub async fn list_tables(session: &mut Session) -> Result<Vec<(TableName, bool)>> {
+    let query = "SELECT n.nspname, c.relname, pg_table_is_visible(c.oid) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+                 WHERE c.relkind IN ('r', 'p') AND NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' ORDER BY 1, 2";
+    let rows = session.query_array(session.sql(query)).await?;
+    Ok(rows
+        .into_iter()
+        .map(|[schema, name, visible]| (TableName { schema: Some(text(schema)), name: text(name) }, is_true(&visible)))
+        .collect())
+}
+
+pub async fn fingerprint(session: &mut Session, tables: &[TableName]) -> Result<String> {
+    let names = Value::Array(tables.iter().map(|table| Postgres.qualify(table).into()).collect());
+    let mut sql = session.sql(
+        "SELECT md5(string_agg(concat_ws(';', t.oid,
+            (SELECT string_agg(concat_ws(',', attname, atttypid, atttypmod, attnotnull), ',' ORDER BY attnum)
+             FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0),
+            (SELECT string_agg(indexrelid::text, ',' ORDER BY indexrelid) FROM pg_index WHERE indrelid = t.oid AND indisunique),
+            (SELECT string_agg(concat(oid, tgenabled), ',' ORDER BY oid) FROM pg_trigger WHERE tgrelid = t.oid AND NOT tgisinternal),
+            (SELECT string_agg(inhrelid::text, ',' ORDER BY inhrelid) FROM pg_inherits WHERE inhparent = t.oid)), '|' ORDER BY t.oid))
+         FROM (SELECT to_regclass(name)::oid AS oid FROM unnest(",
+    );
+    sql.bind(names).push("::text[]) name) t");
+    session.query_value(sql).await.map(text)
+}

@@ -1,0 +1,116 @@
+use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use sqlx::encode::IsNull;
+use sqlx::error::{BoxDynError, DatabaseError};
+use sqlx::postgres::types::Oid;
+use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgConnection, PgDatabaseError, PgTypeInfo};
+use sqlx::query::Query;
+use sqlx::{AssertSqlSafe, Column, Row, ValueRef};
+
+use super::wire;
+use crate::connector::{Error, Fault, Result};
+use crate::record::Value;
+use crate::sql::session::{self, Driver};
+use crate::sql::statement::Bind;
+use crate::sql::{Rows, Sql};
+
+pub struct PostgresDriver(pub PgConnection);
+
+#[async_trait]
+impl Driver for PostgresDriver {
+    async fn script(&mut self, text: &str) -> Result<()> {
+        sqlx::raw_sql(AssertSqlSafe(text)).execute(&mut self.0).await.map(drop).map_err(classify)
+    }
+
+    async fn execute(&mut self, sql: Sql) -> Result<u64> {
+        Ok(query(sql).execute(&mut self.0).await.map_err(classify)?.rows_affected())
+    }
+
+    async fn fetch(&mut self, sql: Sql, rows: &mut Rows) -> Result<()> {
+        let mut stream = query(sql).fetch(&mut self.0);
+        let mut oids: Vec<u32> = Vec::new();
+        while let Some(row) = stream.try_next().await.map_err(classify)? {
+            if !rows.wants_more() {
+                continue;
+            }
+            if oids.is_empty() {
+                oids = row.columns().iter().map(|column| column.type_info().oid().map_or(0, |oid| oid.0)).collect();
+            }
+            let mut values = Vec::with_capacity(oids.len());
+            for (index, oid) in oids.iter().enumerate() {
+                let raw = row.try_get_raw(index).map_err(classify)?;
+                let value = if raw.is_null() {
+                    Some(Value::Null)
+                } else {
+                    raw.as_bytes().ok().and_then(|bytes| wire::decode(*oid, bytes))
+                };
+                values.push(value.ok_or_else(|| {
+                    Fault::Outdated.error(format!("column {} of a result has an unexpected type", index + 1))
+                })?);
+            }
+            rows.push(values);
+        }
+        Ok(())
+    }
+}
+
+fn query(sql: Sql) -> Query<'static, sqlx::Postgres, PgArguments> {
+    let query = sqlx::query(AssertSqlSafe(sql.text)).persistent(!sql.plan_each_time);
+    sql.binds.into_iter().fold(query, |query, bind| match bind {
+        Bind::Encoded(oid, bytes) => query.bind(Encoded(oid, bytes)),
+        Bind::Value(value) => query.bind(value.to_text().into_owned()),
+    })
+}
+
+struct Encoded(u32, Vec<u8>);
+
+impl sqlx::Type<sqlx::Postgres> for Encoded {
+    fn type_info() -> PgTypeInfo {
+        PgTypeInfo::with_oid(Oid(wire::TEXT))
+    }
+}
+
+impl sqlx::Encode<'_, sqlx::Postgres> for Encoded {
+    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
+        buffer.extend_from_slice(&self.1);
+        Ok(IsNull::No)
+    }
+
+    fn produces(&self) -> Option<PgTypeInfo> {
+        Some(PgTypeInfo::with_oid(Oid(self.0)))
+    }
+
+    fn size_hint(&self) -> usize {
+        self.1.len()
+    }
+}
+
+pub fn classify(error: sqlx::Error) -> Error {
+    session::classify(error, by_state)
+}
+
+fn by_state(error: &dyn DatabaseError) -> Error {
+    let state = error.code().unwrap_or_default();
+    let (fault, remedy) = match (state.get(..2).unwrap_or_default(), state.as_ref()) {
+        (_, "57014" | "25P03") => (Fault::Timeout, ""),
+        ("40", _) | (_, "55P03" | "42P07" | "42701") => (Fault::Contention, ""),
+        ("08" | "53" | "57" | "58", _) | (_, "25006") => (Fault::Unavailable, ""),
+        (_, "42P01" | "42703" | "42804" | "42P10") => (Fault::Outdated, ""),
+        (_, "0A000") if error.message().contains("cached plan") => (Fault::Outdated, ""),
+        // An exhausted sequence fails every row alike.
+        (_, "2200H") => (Fault::Misconfigured, "; widen or restart the sequence"),
+        // 21000: two keys of one statement are equal under the target's collation. 54000: too long for an index.
+        ("22", _) | (_, "21000" | "54000") => (Fault::BadValue, ""),
+        // P0001 is a trigger's plain RAISE EXCEPTION.
+        ("23" | "44", _) | (_, "P0001") => (Fault::Rejected, ""),
+        ("28", _) => (Fault::Misconfigured, "; check connection.user and connection.password"),
+        (_, "42501") => (Fault::Misconfigured, "; grant the right to the connector's user"),
+        ("3D" | "3F", _) => (Fault::Misconfigured, "; create it, or correct the connector's config"),
+        _ => (Fault::Unknown, ""),
+    };
+    let detail = error
+        .try_downcast_ref::<PgDatabaseError>()
+        .and_then(PgDatabaseError::detail)
+        .map_or(String::new(), |detail| format!(". {detail}"));
+    fault.error(format!("{}{detail} (SQLSTATE {state}){remedy}", error.message()))
+}

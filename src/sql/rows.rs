@@ -1,0 +1,173 @@
+//! Reads and writes of many rows at once, in statements no larger than the database takes.
+
+use super::{Column, OnConflict, Rows, Session, Sql, Table};
+use crate::connector::Result;
+use crate::record::Value;
+
+/// Well under the smallest default packet limit of any server.
+const MOST_STATEMENT_BYTES: usize = 3 << 20;
+
+fn chunks<'a, 'b>(
+    session: &Session,
+    width: usize,
+    mut rows: &'a [&'b [Value]],
+) -> impl Iterator<Item = &'a [&'b [Value]]> + use<'a, 'b> {
+    let most_rows = session.dialect.most_rows(width.max(1)).max(1);
+    std::iter::from_fn(move || {
+        let mut weight = 0;
+        let fitting = rows.iter().take(most_rows).take_while(|row| {
+            weight += Value::total_weight(&row[..width]);
+            weight <= MOST_STATEMENT_BYTES
+        });
+        rows.split_off(..fitting.count().max(1))
+    })
+}
+
+pub async fn insert(
+    session: &mut Session,
+    table: &Table,
+    columns: &[Column],
+    rows: &[&[Value]],
+    on_conflict: OnConflict,
+) -> Result<()> {
+    for chunk in chunks(session, columns.len(), rows) {
+        session.execute(session.dialect.insert(table, columns, chunk, on_conflict)).await?;
+    }
+    Ok(())
+}
+
+/// The first `key_len` columns are the key, and no two rows have the same one.
+pub async fn upsert(
+    session: &mut Session,
+    table: &Table,
+    columns: &[Column],
+    key_len: usize,
+    rows: &[&[Value]],
+) -> Result<()> {
+    let key = &columns[..key_len];
+    if session.dialect.can_upsert(table, key) {
+        return insert(session, table, columns, rows, OnConflict::Update { key_len }).await;
+    }
+    let mut exists = vec![false; rows.len()];
+    for (index, _) in select_matching(session, Matching::all(table, key, &[]), rows).await?.rows {
+        exists[index] = true;
+    }
+    let having = |wanted: bool| -> Vec<&[Value]> {
+        rows.iter().zip(&exists).filter(|(_, found)| **found == wanted).map(|(row, _)| *row).collect()
+    };
+    if columns[key_len..].iter().any(|column| !column.write_once) {
+        for chunk in chunks(session, columns.len(), &having(true)) {
+            session.execute(session.dialect.update(table, columns, key_len, chunk)).await?;
+        }
+    }
+    insert(session, table, columns, &having(false), OnConflict::Fail).await
+}
+
+pub async fn delete(session: &mut Session, table: &Table, key: &[Column], rows: &[&[Value]]) -> Result<()> {
+    for chunk in chunks(session, key.len(), rows) {
+        session.execute(session.dialect.delete(table, key, chunk)).await?;
+    }
+    Ok(())
+}
+
+/// A read of the rows of `table` whose columns `on` equal one of many tuples.
+#[derive(Clone, Copy)]
+pub struct Matching<'a> {
+    pub table: &'a Table,
+    pub on: &'a [Column],
+    pub select: &'a [Column],
+    /// Columns, each with whether it sorts downwards.
+    pub order_by: &'a [(String, bool)],
+    pub budget: usize,
+}
+
+impl<'a> Matching<'a> {
+    pub fn all(table: &'a Table, on: &'a [Column], select: &'a [Column]) -> Self {
+        Self { table, on, select, order_by: &[], budget: usize::MAX }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Matches {
+    /// Each row with the index of the tuple that it matched, in the order of the tuples.
+    pub rows: Vec<(usize, Vec<Value>)>,
+    pub weight: usize,
+    /// Whether the budget ran out first.
+    pub cut: bool,
+}
+
+/// The database does the matching, so that its own collations and casts decide what is equal.
+pub async fn select_matching(session: &mut Session, read: Matching<'_>, tuples: &[&[Value]]) -> Result<Matches> {
+    let mut matches = Matches::default();
+    let mut first = 0;
+    for chunk in chunks(session, read.on.len(), tuples) {
+        let sql = matching_statement(session, read, chunk);
+        let Rows { rows, weight, cut, .. } =
+            session.query_up_to(sql, read.budget.saturating_sub(matches.weight)).await?;
+        for mut row in rows {
+            let number = row.pop().and_then(|number| number.as_int()).unwrap_or(1);
+            conform(session, &mut row, read.select)?;
+            matches.rows.push((first + number as usize - 1, row));
+        }
+        matches.weight += weight;
+        matches.cut = cut;
+        if cut {
+            break;
+        }
+        first += chunk.len();
+    }
+    Ok(matches)
+}
+
+fn matching_statement(session: &Session, read: Matching, tuples: &[&[Value]]) -> Sql {
+    let mut sql = session.sql("SELECT ");
+    for column in read.select {
+        sql.read(&column.name, &column.kind).push(", ");
+    }
+    session.dialect.push_rows(sql.push("r.n FROM "), read.on, tuples);
+    sql.push(" JOIN ").rows_of(read.table).push(" ON ").matches_rows(read.on).push(" ORDER BY r.n");
+    for (column, descending) in read.order_by {
+        sql.push(", t.").name(column).push(if *descending { " DESC" } else { "" });
+    }
+    sql.plan_each_time = true;
+    sql
+}
+
+/// Gives each value of a row that was just read its column's type.
+pub fn conform(session: &Session, row: &mut [Value], columns: &[Column]) -> Result<()> {
+    for (value, column) in row.iter_mut().zip(columns) {
+        *value = session.dialect.conform(std::mem::take(value), &column.kind)?;
+    }
+    Ok(())
+}
+
+/// The standard `ON CONFLICT` clause.
+pub(super) fn push_on_conflict(sql: &mut Sql, columns: &[Column], on_conflict: OnConflict) {
+    let OnConflict::Update { key_len } = on_conflict else { return };
+    let (key, others) = columns.split_at(key_len);
+    sql.push(" ON CONFLICT (").names(key).push(") DO ");
+    let mut updated = others.iter().filter(|column| !column.write_once).peekable();
+    if updated.peek().is_none() {
+        sql.push("NOTHING");
+    } else {
+        sql.push("UPDATE SET ")
+            .list(", ", updated, |sql, column| sql.name(&column.name).push(" = excluded.").name(&column.name));
+    }
+}
+
+/// The standard `UPDATE ... FROM`.
+pub(super) fn update_from(mut sql: Sql, table: &Table, columns: &[Column], key_len: usize, rows: &[&[Value]]) -> Sql {
+    let updated = columns.iter().enumerate().skip(key_len).filter(|(_, column)| !column.write_once);
+    sql.push("UPDATE ").rows_of(table).push(" SET ");
+    sql.list(", ", updated, |sql, (index, column)| sql.name(&column.name).push(&format!(" = r.c{index}")));
+    sql.dialect.push_rows(sql.push(" FROM "), columns, rows);
+    sql.plan_each_time = true;
+    sql.push(" WHERE ").matches_rows(&columns[..key_len]).done()
+}
+
+/// `(?, ?), (?, ?)`
+pub(super) fn push_tuples(sql: &mut Sql, columns: &[Column], rows: &[&[Value]]) {
+    sql.list(", ", rows, |sql, row| {
+        sql.push("(").list(", ", columns.iter().zip(*row), |sql, (column, value)| sql.bind_as(value, column)).push(")")
+    });
+}

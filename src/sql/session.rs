@@ -1,0 +1,143 @@
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Dialect, Sql, Table, TableName, TableRef};
+use crate::connector::{Error, Fault, Result};
+use crate::record::Value;
+
+/// Lets the server's own timeout, which names the cause, fire before ours.
+const SERVER_HEAD_START: Duration = Duration::from_secs(1);
+
+/// One connection of a concrete driver.
+#[async_trait]
+pub trait Driver: Send {
+    /// Runs statements that have no binds.
+    async fn script(&mut self, text: &str) -> Result<()>;
+
+    /// Returns the number of rows that matched.
+    async fn execute(&mut self, sql: Sql) -> Result<u64>;
+
+    async fn fetch(&mut self, sql: Sql, rows: &mut Rows) -> Result<()>;
+}
+
+/// A result, cut off once it outweighs a budget.
+#[derive(Debug)]
+pub struct Rows {
+    pub rows: Vec<Vec<Value>>,
+    pub weight: usize,
+    /// Whether rows were left out.
+    pub cut: bool,
+    budget: usize,
+}
+
+impl Rows {
+    /// Whether the driver should decode the next row. The first is always wanted.
+    pub(super) fn wants_more(&mut self) -> bool {
+        self.cut = self.weight >= self.budget && !self.rows.is_empty();
+        !self.cut
+    }
+
+    pub(super) fn push(&mut self, row: Vec<Value>) {
+        self.weight += Value::total_weight(&row);
+        self.rows.push(row);
+    }
+}
+
+/// A connection with a deadline on every call.
+///
+/// It may be used again only after an error of the record class, and then only after a rollback.
+pub struct Session {
+    pub dialect: &'static dyn Dialect,
+    driver: Box<dyn Driver>,
+    deadline: Duration,
+}
+
+impl Session {
+    pub(super) fn new(dialect: &'static dyn Dialect, driver: Box<dyn Driver>, timeout: Duration) -> Self {
+        Self { dialect, driver, deadline: timeout + SERVER_HEAD_START }
+    }
+
+    pub fn sql(&self, text: &str) -> Sql {
+        Sql::new(self.dialect, text)
+    }
+
+    pub async fn script(&mut self, text: &str) -> Result<()> {
+        within(self.deadline, self.driver.script(text)).await
+    }
+
+    pub async fn execute(&mut self, sql: Sql) -> Result<u64> {
+        within(self.deadline, self.driver.execute(sql)).await
+    }
+
+    pub async fn query(&mut self, sql: Sql) -> Result<Vec<Vec<Value>>> {
+        Ok(self.query_up_to(sql, usize::MAX).await?.rows)
+    }
+
+    /// Keeps rows until they weigh `budget` bytes.
+    pub async fn query_up_to(&mut self, sql: Sql, budget: usize) -> Result<Rows> {
+        let mut rows = Rows { rows: Vec::new(), weight: 0, cut: false, budget };
+        within(self.deadline, self.driver.fetch(sql, &mut rows)).await?;
+        Ok(rows)
+    }
+
+    /// The rows of a query with `N` columns.
+    pub async fn query_array<const N: usize>(&mut self, sql: Sql) -> Result<Vec<[Value; N]>> {
+        let unexpected = |_| Fault::Unknown.error("the database answered with an unexpected number of columns");
+        self.query(sql).await?.into_iter().map(|row| row.try_into().map_err(unexpected)).collect()
+    }
+
+    /// The first column of the first row, or null.
+    pub async fn query_value(&mut self, sql: Sql) -> Result<Value> {
+        Ok(self.query(sql).await?.into_iter().flatten().next().unwrap_or_default())
+    }
+
+    pub async fn begin(&mut self) -> Result<()> {
+        self.script(self.dialect.begin_write()).await
+    }
+
+    pub async fn commit(&mut self) -> Result<()> {
+        self.script("COMMIT").await
+    }
+
+    pub async fn rollback(&mut self) -> Result<()> {
+        self.script("ROLLBACK").await
+    }
+
+    pub async fn describe(&mut self, table: &TableName) -> Result<Option<Table>> {
+        self.dialect.describe(self, table).await
+    }
+
+    pub async fn find(&mut self, table: &TableRef) -> Result<Option<Table>> {
+        for candidate in table.candidates(self.dialect) {
+            if let Some(found) = self.describe(&candidate).await? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The table that `setting` names.
+    pub async fn require(&mut self, table: &TableRef, setting: &str) -> Result<Table> {
+        self.find(table)
+            .await?
+            .ok_or_else(|| Error::setup(format!("there is no table {table}; create it, or correct {setting}")))
+    }
+}
+
+pub(super) async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Fault::Timeout.error(format!("the database did not answer within {} ms", deadline.as_millis()));
+    tokio::time::timeout(deadline, call).await.map_err(late)?
+}
+
+/// Classifies the errors that do not come from the server; `by_server` takes the others.
+pub(super) fn classify(error: sqlx::Error, by_server: fn(&dyn sqlx::error::DatabaseError) -> Error) -> Error {
+    match error {
+        sqlx::Error::Database(error) => by_server(error.as_ref()),
+        sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::WorkerCrashed => {
+            Fault::Unavailable.error(error.to_string())
+        }
+        sqlx::Error::Tls(_) => Error::setup(format!("{error}; check the URL's TLS mode and certificates")),
+        _ => Fault::Unknown.error(error.to_string()),
+    }
+}

@@ -1,0 +1,118 @@
+//! SQLite.
+
+mod capture;
+mod catalog;
+mod driver;
+mod types;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::dialect::{Endpoint, Login};
+use super::statement::Bind;
+use super::{Capture, Column, ColumnType, Dialect, OnConflict, Session, Sql, Table, TableName, rows};
+use crate::connector::Result;
+use crate::record::{Field, Value};
+
+pub struct Sqlite;
+
+#[async_trait]
+impl Dialect for Sqlite {
+    fn name(&self) -> &'static str {
+        "sqlite"
+    }
+
+    fn endpoint(&self, url: &str, login: Login) -> Result<Arc<dyn Endpoint>, String> {
+        Ok(Arc::new(driver::File::parse(url, login)?))
+    }
+
+    fn capture(&self) -> &'static dyn Capture {
+        &Self
+    }
+
+    fn is_concurrent(&self) -> bool {
+        false
+    }
+
+    async fn describe(&self, session: &mut Session, table: &TableName) -> Result<Option<Table>> {
+        catalog::describe(session, table).await
+    }
+
+    async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>> {
+        catalog::list_tables(session).await
+    }
+
+    async fn fingerprint(&self, session: &mut Session, tables: &[TableName]) -> Result<String> {
+        catalog::fingerprint(session, tables).await
+    }
+
+    fn column_type(&self, field: &Field, _in_key: bool) -> String {
+        types::for_field(field)
+    }
+
+    /// A read that later wants to write can fail without waiting, so the write lock comes first.
+    fn begin_write(&self) -> &'static str {
+        "BEGIN IMMEDIATE"
+    }
+
+    fn begin_snapshot(&self, _tables: &[&TableName]) -> String {
+        "BEGIN".to_owned()
+    }
+
+    fn conform(&self, value: Value, kind: &ColumnType) -> Result<Value> {
+        Ok(types::conform(value, kind))
+    }
+
+    fn is_dynamically_typed(&self) -> bool {
+        true
+    }
+
+    fn narrow(&self, value: Value, column: &Column) -> Result<Value, String> {
+        types::stored_form(value, &column.kind)
+    }
+
+    fn bind(&self, sql: &mut Sql, value: Value, _column: Option<&Column>) {
+        sql.push("?").binds.push(Bind::Value(value));
+    }
+
+    fn most_rows(&self, columns: usize) -> usize {
+        const MOST_BINDS: usize = 32_766;
+        (MOST_BINDS / columns).min(500)
+    }
+
+    fn push_rows(&self, sql: &mut Sql, columns: &[Column], rows: &[&[Value]]) {
+        sql.push("(SELECT column1 AS n");
+        for index in 0..columns.len() {
+            sql.push(&format!(", column{} AS c{index}", index + 2));
+        }
+        sql.push(" FROM (VALUES ").list(", ", (1..).zip(rows), |sql, (number, row)| {
+            sql.push(&format!("({number}, "))
+                .list(", ", &row[..columns.len()], |sql, value| sql.bind(value.clone()))
+                .push(")")
+        });
+        sql.push(")) AS r");
+    }
+
+    /// `OR ABORT` overrides a table's own `ON CONFLICT REPLACE` or `IGNORE`, which would drop rows unseen.
+    fn insert(&'static self, table: &Table, columns: &[Column], values: &[&[Value]], on_conflict: OnConflict) -> Sql {
+        let mut sql = Sql::new(self, "INSERT OR ABORT INTO ");
+        rows::push_tuples(sql.table(&table.name).push(" (").names(columns).push(") VALUES "), columns, values);
+        rows::push_on_conflict(&mut sql, columns, on_conflict);
+        sql
+    }
+
+    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Sql {
+        rows::update_from(Sql::new(self, ""), table, columns, key_len, values)
+    }
+
+    fn delete(&'static self, table: &Table, key: &[Column], values: &[&[Value]]) -> Sql {
+        let mut sql = Sql::new(self, "DELETE FROM ");
+        rows::push_tuples(
+            sql.table(&table.name).push(" WHERE (").names(key).push(") IN (SELECT * FROM (VALUES "),
+            key,
+            values,
+        );
+        sql.push("))").done()
+    }
+}

@@ -1,0 +1,87 @@
+use super::{Column, ColumnType, Dialect, Table, TableName};
+use crate::record::Value;
+
+/// A statement being written. Names go in through [`Sql::name`] and values through [`Sql::bind`], never as text.
+pub struct Sql {
+    pub(super) dialect: &'static dyn Dialect,
+    pub(super) text: String,
+    pub(super) binds: Vec<Bind>,
+    /// Whether the best plan depends on a table's size, so that it must not be cached.
+    pub(super) plan_each_time: bool,
+}
+
+pub(super) enum Bind {
+    Value(Value),
+    /// Already in the driver's wire format, with the id of its type.
+    Encoded(u32, Vec<u8>),
+}
+
+impl Sql {
+    pub fn new(dialect: &'static dyn Dialect, text: &str) -> Self {
+        Self { dialect, text: text.to_owned(), binds: Vec::new(), plan_each_time: false }
+    }
+
+    pub fn push(&mut self, text: &str) -> &mut Self {
+        self.text.push_str(text);
+        self
+    }
+
+    pub fn name(&mut self, identifier: &str) -> &mut Self {
+        self.push(&self.dialect.quote(identifier))
+    }
+
+    pub fn table(&mut self, table: &TableName) -> &mut Self {
+        self.push(&self.dialect.qualify(table))
+    }
+
+    /// The table's own rows, as `t`.
+    pub fn rows_of(&mut self, table: &Table) -> &mut Self {
+        self.push(self.dialect.only(table)).table(&table.name).push(" AS t")
+    }
+
+    /// A column of `t`, in the form that [`Dialect::conform`] expects.
+    pub fn read(&mut self, column: &str, kind: &ColumnType) -> &mut Self {
+        self.push(&self.dialect.read_expression(&format!("t.{}", self.dialect.quote(column)), kind))
+    }
+
+    /// Binds an integer, text, bytes or null.
+    pub fn bind(&mut self, value: impl Into<Value>) -> &mut Self {
+        self.dialect.bind(self, value.into(), None);
+        self
+    }
+
+    /// Binds a value that [`fit`](super::fit) has made ready for `column`.
+    pub fn bind_as(&mut self, value: &Value, column: &Column) -> &mut Self {
+        self.dialect.bind(self, value.clone(), Some(column));
+        self
+    }
+
+    pub fn list<T>(
+        &mut self,
+        separator: &str,
+        items: impl IntoIterator<Item = T>,
+        mut each: impl FnMut(&mut Self, T) -> &mut Self,
+    ) -> &mut Self {
+        for (index, item) in items.into_iter().enumerate() {
+            self.push(if index > 0 { separator } else { "" });
+            each(self, item);
+        }
+        self
+    }
+
+    pub fn names<'a>(&mut self, columns: impl IntoIterator<Item = &'a Column>) -> &mut Self {
+        self.list(", ", columns, |sql, column| sql.name(&column.name))
+    }
+
+    /// `t.a = r.c0 AND ...`, for a row set made by [`Dialect::push_rows`] whose first columns are `key`.
+    pub(super) fn matches_rows(&mut self, key: &[Column]) -> &mut Self {
+        self.list(" AND ", key.iter().enumerate(), |sql, (index, column)| {
+            sql.push("t.").name(&column.name).push(&format!(" = r.c{index}"))
+        })
+    }
+
+    /// Ends a chain of calls with the finished statement.
+    pub fn done(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.dialect, ""))
+    }
+}

@@ -1,0 +1,76 @@
+//! How the records of one pair of schemas become rows.
+
+use crate::connector::{Fault, Result};
+use crate::record::Type;
+use crate::sql::{Column, Session, Table, TableName};
+
+pub struct Plan {
+    pub root: TablePlan,
+    /// The first columns of the root are its key.
+    pub key_len: usize,
+    pub catalog: CatalogMark,
+}
+
+pub struct TablePlan {
+    pub table: Table,
+    /// The columns that are written, and where each gets its value.
+    pub columns: Vec<Column>,
+    pub sources: Vec<(Source, Type)>,
+    pub children: Vec<ChildPlan>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The record's key, which is one bare value.
+    WholeKey,
+    KeyField(usize),
+    /// A field of the record's value, or of the child's row.
+    Field(usize),
+    /// A column of the parent's plan: a join column that the child's row does not carry.
+    Parent(usize),
+}
+
+pub struct ChildPlan {
+    pub alias: String,
+    /// The parent's field that holds the rows. With none, writing the parent leaves these children alone.
+    pub field: Option<usize>,
+    /// The join: the child's columns, and the parent's in the same order.
+    pub own_columns: Vec<Column>,
+    pub parent_columns: Vec<Column>,
+    /// Where the parent's plan has those columns, if it has them all.
+    pub parent_places: Option<Vec<usize>>,
+    pub plan: TablePlan,
+}
+
+impl TablePlan {
+    pub fn table_names(&self) -> Vec<TableName> {
+        [self.table.name.clone()]
+            .into_iter()
+            .chain(self.children.iter().flat_map(|child| child.plan.table_names()))
+            .collect()
+    }
+}
+
+/// The state of the catalog that a plan was made from.
+pub struct CatalogMark {
+    tables: Vec<TableName>,
+    fingerprint: String,
+}
+
+impl CatalogMark {
+    pub async fn take(session: &mut Session, tables: Vec<TableName>) -> Result<Self> {
+        Ok(Self { fingerprint: session.dialect.fingerprint(session, &tables).await?, tables })
+    }
+
+    pub async fn holds(&self, session: &mut Session) -> Result<bool> {
+        Ok(session.dialect.fingerprint(session, &self.tables).await? == self.fingerprint)
+    }
+
+    /// Fails if a table has changed since, so that a new task makes new plans.
+    pub async fn check(&self, session: &mut Session) -> Result<()> {
+        if self.holds(session).await? {
+            return Ok(());
+        }
+        Err(Fault::Outdated.error(format!("{} or a child of it has changed; reading it again", self.tables[0])))
+    }
+}

@@ -1,0 +1,120 @@
+//! Keeps a plan for each kind of record that a task has met.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::plan::{CatalogMark, Plan};
+use super::settings::Config;
+use super::target;
+use crate::connector::{Class, Decoded, Result};
+use crate::record::{Schema, Value};
+use crate::sql::Session;
+
+const CATALOG_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const MOST_PLANS_PER_TOPIC: usize = 200;
+
+/// No plan means that there is nothing to do. An error is of the record class.
+pub type Planned = Result<Option<Arc<Plan>>>;
+
+/// What a key or a value looks like, as far as a plan depends on it.
+#[derive(Clone)]
+pub enum Kind {
+    Null,
+    Bare,
+    Row(Arc<Schema>),
+}
+
+impl Kind {
+    pub fn of(value: &Value) -> Self {
+        match value {
+            Value::Null => Self::Null,
+            Value::Row(row) => Self::Row(row.schema.clone()),
+            _ => Self::Bare,
+        }
+    }
+
+    pub fn describes(&self, value: &Value) -> bool {
+        match (self, value) {
+            (Self::Row(schema), Value::Row(row)) => Arc::ptr_eq(schema, &row.schema),
+            (Self::Row(_), _) | (_, Value::Row(_)) => false,
+            (kind, value) => matches!(kind, Self::Null) == value.is_null(),
+        }
+    }
+}
+
+pub struct Planner {
+    config: Arc<Config>,
+    by_topic: HashMap<Arc<str>, Vec<(Kind, Kind, Planned)>>,
+    checked: Instant,
+}
+
+impl Planner {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { config, by_topic: HashMap::new(), checked: Instant::now() }
+    }
+
+    pub fn known(&self, topic: &str, record: &Decoded) -> Option<Planned> {
+        if record.value.is_null() && !self.config.deletes() {
+            return Some(Ok(None));
+        }
+        let (.., planned) = self
+            .by_topic
+            .get(topic)?
+            .iter()
+            .find(|(key, value, _)| key.describes(&record.key) && value.describes(&record.value))?;
+        Some(planned.clone())
+    }
+
+    /// It may create or alter tables, so no lane may be at work.
+    pub async fn learn(&mut self, session: &mut Session, topic: &Arc<str>, record: &Decoded) -> Result<Planned> {
+        let planned = match self.make(session, topic, record).await {
+            Err(error) if error.class() != Class::Record => return Err(error),
+            planned => planned,
+        };
+        if !record.value.is_null() {
+            self.forget_outdated(session).await?;
+        }
+        let plans = self.by_topic.entry(topic.clone()).or_default();
+        if plans.len() >= MOST_PLANS_PER_TOPIC {
+            plans.clear();
+        }
+        plans.push((Kind::of(&record.key), Kind::of(&record.value), planned.clone()));
+        Ok(planned)
+    }
+
+    /// The catalog is marked between two readings, so that no change can slip in after the plan and before the mark.
+    async fn make(&self, session: &mut Session, topic: &str, record: &Decoded) -> Planned {
+        let Some((first, _)) = target::plan_for(session, &self.config, topic, record).await? else { return Ok(None) };
+        let catalog = CatalogMark::take(session, first.table_names()).await?;
+        let planned = target::plan_for(session, &self.config, topic, record).await?;
+        Ok(planned.map(|(root, key_len)| Arc::new(Plan { root, key_len, catalog })))
+    }
+
+    /// A new plan may have altered a table, or created one that a tombstone's plan goes without.
+    async fn forget_outdated(&mut self, session: &mut Session) -> Result<()> {
+        for plans in self.by_topic.values_mut() {
+            plans.retain(|(_, value, _)| !matches!(value, Kind::Null));
+            for entry in std::mem::take(plans) {
+                if let (.., Ok(Some(plan))) = &entry
+                    && !plan.catalog.holds(session).await?
+                {
+                    continue;
+                }
+                plans.push(entry);
+            }
+        }
+        Ok(())
+    }
+
+    /// A column that has become narrower would round what an old plan lets through.
+    pub async fn check_if_due(&mut self, session: &mut Session) -> Result<()> {
+        if self.checked.elapsed() >= CATALOG_CHECK_INTERVAL {
+            self.checked = Instant::now();
+            for plan in self.by_topic.values().flatten().filter_map(|(.., planned)| planned.as_ref().ok()?.as_ref()) {
+                plan.catalog.check(session).await?;
+            }
+        }
+        Ok(())
+    }
+}

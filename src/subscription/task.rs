@@ -1,0 +1,210 @@
+//! Deals records to lanes, and tracks the floor that all of them have passed.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::JoinSet;
+use tracing::Instrument;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::dead_letters::DeadLetters;
+use super::guards::Guards;
+use super::lane::{Lane, Message, Shared};
+use super::offsets::{self, Move, Offsets, Taken};
+use super::planner::{Kind, Planned, Planner};
+use super::settings::Config;
+use crate::connector::{Claim, Error, Fault, Result, Sink, SinkBatch, SinkRecord, TaskContext};
+use crate::sql::{Purpose, Session};
+
+struct LaneHandle {
+    inbox: mpsc::UnboundedSender<Message>,
+    /// Records dealt to it that have not been sent yet.
+    dealt: Vec<(SinkRecord, Planned)>,
+    sent: u64,
+    done: watch::Receiver<u64>,
+}
+
+/// The positions become the floors once each lane has committed this many records.
+struct Milestone {
+    sent: Vec<u64>,
+    positions: Vec<i64>,
+}
+
+pub struct Task {
+    shared: Arc<Shared>,
+    session: Session,
+    planner: Planner,
+    taken: Vec<Taken>,
+    /// For each claim, the kind of its last key.
+    key_kinds: Vec<Option<Kind>>,
+    lanes: Vec<LaneHandle>,
+    running: JoinSet<Result<()>>,
+    memory: Arc<Semaphore>,
+    milestones: VecDeque<Milestone>,
+    floors: Vec<i64>,
+}
+
+impl Task {
+    pub async fn start(
+        config: &Arc<Config>,
+        guards: &Arc<Guards>,
+        context: &TaskContext,
+        claims: &[Claim],
+    ) -> Result<Self> {
+        let lane_count = config.lane_count() as u64;
+        let mut session = config.database.connect(Purpose::Apply).await?;
+        let dead_letters = DeadLetters::open(&mut session, config, &context.connector).await?;
+        let (offsets, taken) = Offsets::take(&mut session, &context.connector, claims, lane_count).await?;
+        let shared = Arc::new(Shared { config: config.clone(), guards: guards.clone(), offsets, dead_letters });
+
+        let (mut lanes, mut running) = (Vec::new(), JoinSet::new());
+        for id in (0..lane_count).map(|number| offsets::Lane { of: lane_count, number }) {
+            let ((inbox, messages), (report, done)) = (mpsc::unbounded_channel(), watch::channel(0));
+            let next = taken.iter().map(|partition| partition.next_of(id)).collect();
+            let lane = Lane {
+                shared: shared.clone(),
+                session: config.database.connect(Purpose::Apply).await?,
+                id,
+                next,
+                done: report,
+            };
+            running.spawn(lane.run(messages).in_current_span());
+            lanes.push(LaneHandle { inbox, dealt: Vec::new(), sent: 0, done });
+        }
+        Ok(Self {
+            shared,
+            session,
+            planner: Planner::new(config.clone()),
+            floors: taken.iter().map(|partition| partition.floor).collect(),
+            key_kinds: vec![None; claims.len()],
+            taken,
+            lanes,
+            running,
+            memory: Arc::new(Semaphore::new(config.settings.queue_bytes.get())),
+            milestones: VecDeque::new(),
+        })
+    }
+
+    async fn plan(&mut self, record: &SinkRecord) -> Result<Planned> {
+        let Ok(decoded) = &record.decoded else { return Ok(Ok(None)) };
+        // Under another schema the same key has other bytes, and so another lane.
+        if !self.key_kinds[record.claim].as_ref().is_some_and(|kind| kind.describes(&decoded.key))
+            && self.key_kinds[record.claim].replace(Kind::of(&decoded.key)).is_some()
+        {
+            self.flush().await?;
+        }
+        if let Some(planned) = self.planner.known(&self.shared.offsets.claims[record.claim].partition.topic, decoded) {
+            return Ok(planned);
+        }
+        self.flush().await?;
+        self.planner.learn(&mut self.session, &self.shared.offsets.claims[record.claim].partition.topic, decoded).await
+    }
+
+    /// Waits while the queue is full. More than the whole queue goes alone.
+    async fn send_dealt(&mut self) -> Result<()> {
+        for index in 0..self.lanes.len() {
+            let records = std::mem::take(&mut self.lanes[index].dealt);
+            if records.is_empty() {
+                continue;
+            }
+            let weight = records
+                .iter()
+                .map(|(record, _)| record.weight())
+                .sum::<usize>()
+                .min(self.shared.config.settings.queue_bytes.get());
+            if self.memory.available_permits() < weight && !self.shared.config.settings.commit_timeout.is_zero() {
+                self.hurry();
+            }
+            let permit = tokio::select! {
+                permit = self.memory.clone().acquire_many_owned(weight as u32) => permit.map_err(|_| lane_gone())?,
+                error = failure(&mut self.running) => return Err(error),
+            };
+            self.lanes[index].sent += records.len() as u64;
+            // If the lane has ended, the next checkpoint says why.
+            drop(self.lanes[index].inbox.send(Message::Records(records, permit)));
+        }
+        Ok(())
+    }
+
+    fn hurry(&self) {
+        self.lanes.iter().for_each(|lane| drop(lane.inbox.send(Message::Hurry)));
+    }
+}
+
+#[async_trait]
+impl Sink for Task {
+    async fn put(&mut self, batch: SinkBatch) -> Result<()> {
+        for record in batch.records {
+            let hash = lane_hash(&record, self.shared.offsets.claims[record.claim].partition.number);
+            if !self.taken[record.claim].is_applied(record.offset, hash) {
+                let planned = self.plan(&record).await?;
+                let lane = (hash % self.lanes.len() as u64) as usize;
+                self.lanes[lane].dealt.push((record, planned));
+            }
+        }
+        self.send_dealt().await?;
+        self.milestones.push_back(Milestone {
+            sent: self.lanes.iter().map(|lane| lane.sent).collect(),
+            positions: batch.positions,
+        });
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        self.send_dealt().await?;
+        self.hurry();
+        for LaneHandle { sent, done, .. } in &mut self.lanes {
+            let caught_up = async { done.wait_for(|done| done >= sent).await.is_ok() };
+            tokio::select! {
+                true = caught_up => {}
+                error = failure(&mut self.running) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn checkpoint(&mut self) -> Result<Vec<i64>> {
+        if let Some(ended) = self.running.try_join_next() {
+            return Err(ended?.err().unwrap_or_else(lane_gone));
+        }
+        let is_reached = |milestone: &mut Milestone| {
+            self.lanes.iter().zip(&milestone.sent).all(|(lane, sent)| *lane.done.borrow() >= *sent)
+        };
+        if let Some(reached) = std::iter::from_fn(|| self.milestones.pop_front_if(is_reached)).last() {
+            let moves = self.floors.iter().zip(reached.positions).enumerate().map(|(claim, (from, to))| Move {
+                claim,
+                from: *from,
+                to,
+            });
+            let moves: Vec<Move> = moves.filter(|moved| moved.to > moved.from).collect();
+            self.shared.offsets.move_floors(&mut self.session, &moves).await?;
+            moves.iter().for_each(|moved| self.floors[moved.claim] = moved.to);
+        }
+        self.planner.check_if_due(&mut self.session).await?;
+        Ok(self.floors.clone())
+    }
+}
+
+/// Stored offsets depend on this, so it never changes. It uses the key's bytes, without the schema id,
+/// so that neither a setting nor the state of the registry can move a record to another lane.
+fn lane_hash(record: &SinkRecord, partition: i32) -> u64 {
+    match record.key.as_deref() {
+        Some([0, _, _, _, _, datum @ ..] | datum) => xxh3_64(datum),
+        None => partition.unsigned_abs().into(),
+    }
+}
+
+/// Waits for the first lane to end, which it does only by failing.
+async fn failure(running: &mut JoinSet<Result<()>>) -> Error {
+    match running.join_next().await {
+        Some(Ok(Err(error))) => error,
+        Some(Err(panic)) => panic.into(),
+        Some(Ok(Ok(()))) | None => lane_gone(),
+    }
+}
+
+fn lane_gone() -> Error {
+    Fault::Unknown.error("a lane ended unexpectedly")
+}

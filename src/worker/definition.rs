@@ -1,0 +1,123 @@
+//! From a connector's config to the connector.
+
+use std::num::NonZeroUsize;
+
+use super::WorkerConfig;
+use super::settings::CreationSettings;
+use crate::config::{Parse, Problems, Properties, Reader, Settings, nearest, settings};
+use crate::connector::{Connector, Direction, Plugin};
+use crate::convert::Converters;
+use crate::kafka::{TopicName, TopicSpec};
+use crate::{publication, subscription};
+
+const PLUGINS: [Plugin; 2] = [publication::PLUGIN, subscription::PLUGIN];
+const MOST_TASKS: usize = 256;
+
+settings! {
+    pub struct ConnectorSettings {
+        /// The connector's name, up to 200 characters. A sink's consumer group is `connect-<name>`.
+        "name" name: ConnectorName,
+        /// `PublicationSource` or `SubscriptionSink`.
+        "connector.class" class: Class,
+        /// The most tasks, up to 256. A sink's tasks share its partitions. A source uses one.
+        "tasks.max" most_tasks: NonZeroUsize = "1",
+    }
+}
+
+settings! {
+    pub struct SinkSettings {
+        /// The topics to read. The sink waits for one that does not exist yet.
+        "topics" topics: Vec<TopicName>,
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ConnectorName(String);
+
+impl Parse for ConnectorName {
+    fn parse(text: &str) -> Result<Self, String> {
+        if text.chars().count() > 200 || text.contains(char::is_control) || text == "." || text == ".." {
+            return Err("a name has up to 200 characters and no control character, and is not . or ..".to_owned());
+        }
+        Ok(Self(text.to_owned()))
+    }
+}
+
+/// An index into [`PLUGINS`].
+#[derive(Clone, Copy, Debug)]
+pub struct Class(usize);
+
+impl Parse for Class {
+    fn parse(text: &str) -> Result<Self, String> {
+        let classes = PLUGINS.map(|plugin| plugin.class);
+        classes.iter().position(|class| *class == text).map(Self).ok_or_else(|| {
+            match nearest(text, classes.into_iter()) {
+                Some(class) => format!("there is no connector class {text:?}; did you mean {class:?}?"),
+                None => format!("there is no connector class {text:?}; use {}", classes.join(" or ")),
+            }
+        })
+    }
+}
+
+/// A connector whose config is valid.
+#[derive(Clone)]
+pub struct Definition {
+    pub name: String,
+    pub connector: Connector,
+    pub task_count: u32,
+    pub converters: Converters,
+    /// A sink's.
+    pub topics: Vec<TopicName>,
+    /// A source's.
+    pub topic_creation: TopicSpec,
+}
+
+impl Definition {
+    pub fn read(properties: &Properties, worker: &WorkerConfig) -> Result<Self, Problems> {
+        let mut reader = Reader::new(properties);
+        let settings = ConnectorSettings::read(&mut reader);
+        let Some(plugin) = reader.peek::<Class>(&[""], "connector.class").map(|class| PLUGINS[class.0]) else {
+            // Without a class, nothing can be said about the other keys.
+            reader.take_under("");
+            return reader.finish(None);
+        };
+        if settings.as_ref().is_some_and(|settings| settings.most_tasks.get() > MOST_TASKS) {
+            reader.refuse("tasks.max", format!("this may be at most {MOST_TASKS}"));
+        }
+        let converters = Converters::read(&mut reader, Some(&worker.converters));
+        let (topics, topic_creation) = match plugin.direction {
+            Direction::Sink => (SinkSettings::read(&mut reader).map(|sink| sink.topics), Some(TopicSpec::default())),
+            Direction::Source => (Some(Vec::new()), CreationSettings::read_spec(&mut reader, &worker.topic_creation)),
+        };
+        let connector = (plugin.configure)(&mut reader);
+        reader.refuse_unbuilt(&[
+            "transforms*",
+            "predicates*",
+            "producer.override.*",
+            "consumer.override.*",
+            "admin.override.*",
+        ]);
+        let definition = (|| {
+            let (ConnectorSettings { name, class, most_tasks }, mut topics) = (settings?, topics?);
+            topics.sort();
+            topics.dedup();
+            let task_count = if PLUGINS[class.0].direction == Direction::Sink { most_tasks.get() as u32 } else { 1 };
+            Some(Self {
+                name: name.0,
+                connector: connector?,
+                task_count,
+                converters: converters?,
+                topics,
+                topic_creation: topic_creation?,
+            })
+        })();
+        reader.finish(definition)
+    }
+
+    pub fn direction(&self) -> Direction {
+        match self.connector {
+            Connector::Source(_) => Direction::Source,
+            Connector::Sink(_) => Direction::Sink,
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The runtime: stores connectors' configs in Kafka, and keeps their tasks running.
+
+mod configs;
+mod definition;
+pub mod lag;
+mod offsets;
+#[cfg(test)]
+mod reference;
+mod runner;
+mod settings;
+mod sink_loop;
+mod source_loop;
+mod status;
+mod supervisor;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+pub use configs::{Stored, TargetState};
+pub use definition::Definition;
+pub use settings::WorkerConfig;
+pub use status::{State, TaskId, TaskStatus};
+
+use crate::config::{Problems, Properties, secrets};
+use crate::connector::{Error, Result, TaskContext};
+use crate::convert::{Converter, Registry, Side};
+use crate::kafka::{Cluster, Log, Tuning};
+use crate::registry::BuiltInRegistry;
+use configs::ConfigStore;
+use offsets::OffsetStore;
+use status::StatusBoard;
+use supervisor::Supervisor;
+
+const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
+const UNHEALTHY_AFTER: Duration = Duration::from_secs(30);
+
+/// What every task of a worker shares.
+pub struct Services {
+    pub config: WorkerConfig,
+    pub cluster: Arc<Cluster>,
+    pub cluster_id: String,
+    pub registry: Arc<BuiltInRegistry>,
+    configs: ConfigStore,
+    offsets: OffsetStore,
+    statuses: StatusBoard,
+}
+
+impl Services {
+    fn context(&self, connector: &str) -> TaskContext {
+        let warn = Arc::new(|warning: String| tracing::warn!(?warning));
+        TaskContext {
+            connector: connector.to_owned(),
+            group: self.config.group().to_owned(),
+            kafka_cluster: self.cluster_id.clone(),
+            warn,
+        }
+    }
+
+    /// The converters for keys and for values.
+    fn converters(&self, definition: &Definition) -> Result<(Converter, Converter)> {
+        let built_in: Arc<dyn Registry> = self.registry.clone();
+        Ok((definition.converters.open(Side::Key, &built_in)?, definition.converters.open(Side::Value, &built_in)?))
+    }
+}
+
+pub struct Worker {
+    pub services: Arc<Services>,
+    supervisor: Supervisor,
+    /// One change at a time, so that its checks still hold when it is written.
+    changing: tokio::sync::Mutex<()>,
+    refreshed: Mutex<Instant>,
+}
+
+/// Why a change to a connector was not made.
+#[derive(Debug)]
+pub enum Refusal {
+    Invalid(Problems),
+    Exists,
+    NotFound,
+    Failed(Error),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Save {
+    /// Fails if the connector exists.
+    New(TargetState),
+    NewOrReplace,
+}
+
+impl Worker {
+    /// Creates and reads the internal topics. It writes nothing to them until all four have passed.
+    pub async fn start(config: WorkerConfig, tuning: Tuning, worker_id: String) -> Result<Arc<Self>> {
+        let cluster = Cluster::new(&config.bootstrap_servers(), tuning)?;
+        let (cluster_id, brokers) = cluster.identify().await?;
+        let open = async |topic: settings::InternalTopic| {
+            Log::open(&cluster, config.group(), &topic.name, topic.setting, topic.spec).await
+        };
+        let [configs, offsets, statuses, schemas] = config.internal_topics(brokers);
+        let (configs, offsets, statuses, schemas) =
+            tokio::try_join!(open(configs), open(offsets), open(statuses), open(schemas))?;
+        let services = Arc::new(Services {
+            registry: Arc::new(BuiltInRegistry::new(schemas)),
+            configs: ConfigStore::new(configs),
+            offsets: OffsetStore::new(offsets),
+            statuses: StatusBoard::new(statuses, worker_id),
+            config,
+            cluster,
+            cluster_id,
+        });
+        let supervisor = Supervisor::new(services.clone());
+        Ok(Arc::new(Self {
+            services,
+            supervisor,
+            changing: tokio::sync::Mutex::default(),
+            refreshed: Mutex::new(Instant::now()),
+        }))
+    }
+
+    /// Runs the stored connectors, and follows the config topic. It never returns.
+    pub async fn run(&self) {
+        loop {
+            if let Err(error) = self.refresh().await {
+                tracing::warn!(error = ?error.message, "cannot read the config topic");
+            }
+            tokio::time::sleep(REFRESH_INTERVAL).await;
+        }
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        self.services.configs.catch_up().await?;
+        self.supervisor.reconcile()?;
+        *self.refreshed.lock() = Instant::now();
+        Ok(())
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.refreshed.lock().elapsed() < UNHEALTHY_AFTER
+    }
+
+    /// Stops every task, giving each a moment to finish what it has begun.
+    pub async fn stop(&self) {
+        self.supervisor.stop_all().await;
+        self.services.statuses.flush().await;
+    }
+
+    pub fn connectors(&self) -> Result<Vec<Stored>> {
+        self.services.configs.all()
+    }
+
+    pub fn connector(&self, name: &str) -> Result<Stored, Refusal> {
+        self.services.configs.get(name)?.ok_or(Refusal::NotFound)
+    }
+
+    pub fn define(&self, config: &Properties) -> Result<Definition, Problems> {
+        Definition::read(config, &self.services.config)
+    }
+
+    pub fn statuses(&self, connector: &str) -> Vec<(u32, TaskStatus)> {
+        self.services.statuses.of(connector)
+    }
+
+    pub fn worker_id(&self) -> &str {
+        &self.services.statuses.worker_id
+    }
+
+    /// Returns whether the connector is new. Saving the config that it has already restarts nothing.
+    pub async fn save(&self, mut config: Properties, how: Save) -> Result<bool, Refusal> {
+        let _changing = self.changing.lock().await;
+        self.services.configs.catch_up().await?;
+        let existing = self.services.configs.get(config.get("name").map_or("", |name| name.trim()))?;
+        secrets::restore(&mut config, existing.as_ref().map(|stored| &stored.config)).map_err(Refusal::Invalid)?;
+        let name = self.define(&config).map_err(Refusal::Invalid)?.name;
+        match (&existing, how) {
+            (Some(_), Save::New(_)) => return Err(Refusal::Exists),
+            (Some(stored), _) if stored.config == config => return Ok(false),
+            (Some(_), _) => {}
+            (None, Save::New(state)) => self.services.configs.put_state(&name, state).await?,
+            (None, Save::NewOrReplace) => self.services.configs.put_state(&name, TargetState::Running).await?,
+        }
+        self.services.configs.put(&name, &config).await?;
+        self.refresh().await?;
+        Ok(existing.is_none())
+    }
+
+    pub async fn set_state(&self, name: &str, state: TargetState) -> Result<(), Refusal> {
+        let _changing = self.changing.lock().await;
+        self.connector(name)?;
+        self.services.configs.put_state(name, state).await?;
+        Ok(self.refresh().await?)
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<(), Refusal> {
+        let _changing = self.changing.lock().await;
+        self.connector(name)?;
+        self.services.configs.remove(name).await?;
+        Ok(self.refresh().await?)
+    }
+
+    /// Restarts the connector's tasks that `chosen` picks.
+    pub fn restart(&self, name: &str, chosen: impl Fn(u32, &TaskStatus) -> bool) -> Result<(), Refusal> {
+        self.connector(name)?;
+        let tasks = self.statuses(name).into_iter().filter(|(number, status)| chosen(*number, status));
+        Ok(self
+            .supervisor
+            .restart(&tasks.map(|(number, _)| TaskId { connector: name.to_owned(), number }).collect::<Vec<_>>())?)
+    }
+}

@@ -1,0 +1,99 @@
+//! Writes the settings reference from the declarations, and checks the examples against them.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use super::definition::{ConnectorSettings, SinkSettings};
+use super::settings::{CreationSettings, StorageSettings, WorkerSettings};
+use super::{Definition, WorkerConfig};
+use crate::config::{Declaration, Properties, Settings, files};
+use crate::convert::ConverterSettings;
+use crate::sql::{ChildLink, ConnectionSettings};
+use crate::{publication, subscription};
+
+const CHILD: &str = "children.<alias>.";
+
+type Section = (&'static str, &'static str, &'static [(&'static str, &'static [Declaration])]);
+
+const SECTIONS: &[Section] = &[
+    (
+        "Worker",
+        "Each is also read from the environment, which wins: `group.id` is `CONNECT_GROUP_ID`. `<store>` is `config`, `offset`, `status` or `schema`.",
+        &[("", WorkerSettings::DECLARED), ("<store>.", StorageSettings::DECLARED)],
+    ),
+    (
+        "Worker and connectors",
+        "A connector's value wins over the worker's. `<side>` is `key` or `value`. Topic creation is for sources; any other \
+         `topic.creation.default.<name>` is a topic config, such as `cleanup.policy`.",
+        &[("<side>.", ConverterSettings::DECLARED), ("", CreationSettings::DECLARED)],
+    ),
+    (
+        "Every connector",
+        "See [databases](databases.md) for the URLs.",
+        &[("", ConnectorSettings::DECLARED), ("", ConnectionSettings::DECLARED)],
+    ),
+    ("PublicationSource", "These hold for the whole connector.", &[("", publication::PublicationSettings::DECLARED)]),
+    (
+        "PublicationSource, for each table",
+        "Each may also be given for one table, as `table.<name>.<key>`.",
+        &[
+            ("", publication::TableSettings::DECLARED),
+            (CHILD, ChildLink::DECLARED),
+            (CHILD, publication::ChildSettings::DECLARED),
+        ],
+    ),
+    (
+        "SubscriptionSink",
+        "Fields are matched with columns by name, and then without regard to letter case.",
+        &[
+            ("", SinkSettings::DECLARED),
+            ("", subscription::SubscriptionSettings::DECLARED),
+            (CHILD, ChildLink::DECLARED),
+        ],
+    ),
+];
+
+fn reference() -> String {
+    let mut page =
+        "# Settings\n\nThis page is generated from the code; `UPDATE_DOCS=1 cargo test --lib reference` rewrites it.\n"
+            .to_owned();
+    for (title, introduction, groups) in SECTIONS {
+        write!(page, "\n## {title}\n\n{introduction}\n\n| Key | Default | Meaning |\n|---|---|---|\n").unwrap();
+        for (prefix, declared) in
+            groups.iter().flat_map(|(prefix, group)| group.iter().map(move |declared| (prefix, declared)))
+        {
+            let default = match declared.default {
+                None => "required".to_owned(),
+                Some("") => String::new(),
+                Some(text) => format!("`{text}`"),
+            };
+            writeln!(page, "| `{prefix}{}` | {default} | {} |", declared.key, declared.doc.trim().replace('|', "\\|"))
+                .unwrap();
+        }
+    }
+    page
+}
+
+#[test]
+fn the_reference_is_current() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/settings.md");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&path, reference()).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap() == reference(), "run UPDATE_DOCS=1 cargo test --lib reference");
+}
+
+#[test]
+fn every_example_config_is_valid() {
+    let worker = WorkerConfig::read(&Properties::new(), std::iter::empty()).unwrap();
+    let examples = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("connectors"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let examples: Vec<_> =
+        examples.filter(|path| path.extension().is_some_and(|extension| extension == "json")).collect();
+    assert!(examples.len() >= 2);
+    for path in examples {
+        let problems = Definition::read(&files::read_connector(&path).unwrap(), &worker).err();
+        assert_eq!(problems, None, "{}", path.display());
+    }
+}

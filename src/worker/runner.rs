@@ -1,0 +1,137 @@
+//! Runs one task again and again, by the class of the error that ended it, and reports how it fares.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{Definition, Services, State, TaskId, TaskStatus, sink_loop, source_loop};
+use crate::connector::{Class, Connector, Error, Fault, Result, TaskContext};
+use crate::record::temporal;
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const SETUP_RETRY: Duration = Duration::from_secs(60);
+/// How long a task may take to finish its batch when told to stop. Cutting it short loses nothing.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+const MOST_WARNINGS: usize = 100;
+
+pub struct Runner {
+    pub services: Arc<Services>,
+    pub id: TaskId,
+    pub definition: Arc<Definition>,
+    /// Of the config that it was started with.
+    pub version: i64,
+    pub stop: CancellationToken,
+}
+
+impl Runner {
+    pub async fn run(self: Arc<Self>) {
+        while !self.stop.is_cancelled() {
+            let runner = self.clone();
+            let attempt = async move {
+                match &runner.definition.connector {
+                    Connector::Source(connector) => runner.with_grace(source_loop::run(&runner, &**connector)).await,
+                    Connector::Sink(connector) => runner.with_grace(sink_loop::run(&runner, connector.clone())).await,
+                }
+            };
+            // On a task of its own, so that even a panic is only a failed attempt.
+            if let Err(error) = tokio::spawn(attempt.in_current_span()).await.unwrap_or_else(|panic| Err(panic.into()))
+            {
+                self.stop.run_until_cancelled(tokio::time::sleep(self.failed(&error))).await;
+            }
+        }
+        tracing::info!("stopped");
+    }
+
+    /// Gives up on `work` a while after the task is told to stop.
+    async fn with_grace(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let overdue = async {
+            self.stop.cancelled().await;
+            tokio::time::sleep(STOP_GRACE).await;
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            () = overdue => Ok(()),
+        }
+    }
+
+    /// Runs work that blocks in Kafka's client on a plain thread, which the runtime does not wait for at exit.
+    pub fn spawn_thread(&self, work: impl AsyncFnOnce() + Send + 'static) -> Result<()> {
+        let (runtime, span) = (tokio::runtime::Handle::current(), tracing::Span::current());
+        let thread = std::thread::Builder::new()
+            .name(format!("task-{}", self.id.number))
+            .spawn(move || runtime.block_on(work().instrument(span)));
+        thread.map(drop).map_err(|error| Fault::Unavailable.error(format!("cannot start a thread: {error}")))
+    }
+
+    pub fn context(self: &Arc<Self>) -> TaskContext {
+        let runner = self.clone();
+        TaskContext { warn: Arc::new(move |warning| runner.warn(warning)), ..self.services.context(&self.id.connector) }
+    }
+
+    /// A task that has been told to stop no longer speaks for its id.
+    fn report<T: Default>(&self, change: impl FnOnce(&mut TaskStatus) -> T) -> T {
+        self.services.statuses.update_unless(&self.id, &self.stop, change)
+    }
+
+    /// A failed task stays FAILED until it gets something done.
+    pub fn started(&self) {
+        self.report(|status| {
+            if matches!(status.state, State::Unassigned | State::Restarting) {
+                tracing::info!("started");
+                status.state = State::Running;
+            }
+        });
+    }
+
+    pub fn succeeded(&self) {
+        self.report(|status| {
+            if status.retries > 0 {
+                tracing::info!("recovered");
+            }
+            (status.state, status.trace, status.retries) = (State::Running, None, 0);
+            status.last_success_ms = Some(temporal::now_micros() / 1000);
+        });
+    }
+
+    pub fn waiting(&self, for_what: &str) {
+        let trace = Some(format!("waiting for {for_what}"));
+        self.report(|status| {
+            if status.trace != trace {
+                tracing::info!("waiting for {for_what}");
+                (status.state, status.trace) = (State::Running, trace);
+            }
+        });
+    }
+
+    fn warn(&self, warning: String) {
+        self.report(|status| {
+            if !status.warnings.contains(&warning) {
+                tracing::warn!(?warning);
+                status.warnings.extend((status.warnings.len() < MOST_WARNINGS).then_some(warning));
+            }
+        });
+    }
+
+    /// Returns how long to wait before the next attempt.
+    fn failed(&self, error: &Error) -> Duration {
+        self.report(|status| {
+            status.retries += 1;
+            if error.class() == Class::Transient {
+                let pause = FIRST_RETRY.saturating_mul(1 << (status.retries - 1).min(16)).min(LONGEST_RETRY);
+                tracing::warn!(error = ?error.message, attempt = status.retries, "retrying in {} ms", pause.as_millis());
+                (status.state, status.trace) = (State::Running, Some(format!("retrying: {error}")));
+                return pause;
+            }
+            tracing::error!(error = ?error.message, "failed; trying again in a minute");
+            (status.state, status.trace) = (State::Failed, Some(error.message.clone()));
+            SETUP_RETRY
+        })
+    }
+}
+
+pub fn thread_died() -> Error {
+    Fault::Unknown.error("internal error, please report it: a task's thread ended without an answer")
+}

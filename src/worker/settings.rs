@@ -1,0 +1,278 @@
+//! The worker's properties.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::config::{Parse, Problems, Properties, Reader, Settings, settings};
+use crate::convert::Converters;
+use crate::kafka::{TopicName, TopicSpec};
+
+/// Properties of the Java worker that change nothing here, so that its file can be reused.
+const JAVA_ONLY: [&str; 7] = [
+    "plugin.path",
+    "plugin.discovery",
+    "offset.flush.interval.ms",
+    "offset.flush.timeout.ms",
+    "rest.advertised.",
+    "task.shutdown.graceful.timeout.ms",
+    "scheduled.rebalance.max.delay.ms",
+];
+const UNBUILT: [&str; 13] = [
+    "security.protocol",
+    "ssl.*",
+    "sasl.*",
+    "producer.*",
+    "consumer.*",
+    "admin.*",
+    "config.providers*",
+    "listeners.https.*",
+    "session.timeout.ms",
+    "databases.*",
+    "require.publication",
+    "retry.publish.lock",
+    "connector.client.config.override.policy",
+];
+
+settings! {
+    pub struct WorkerSettings {
+        /// Kafka brokers, as `host:port,...`.
+        "bootstrap.servers" bootstrap_servers: Vec<String> = "localhost:9092",
+        /// The worker's name, which its topics and transactions are named after.
+        "group.id" group: TopicName = "rowferry",
+        /// Where the REST API listens, as `http://host:port`.
+        "listeners" listener: Listener = "http://127.0.0.1:8083",
+        /// The API has no credentials, so an address other than loopback is refused unless this is true.
+        "listeners.allow.unauthenticated" allow_unauthenticated: bool = "false",
+    }
+}
+
+settings! {
+    /// Each key stands after `config.`, `offset.`, `status.` or `schema.`.
+    pub struct StorageSettings {
+        /// The topic. By default `<group.id>-configs`, `-offsets`, `-status` and `-schemas`.
+        "storage.topic" topic: Option<TopicName> = "",
+        /// Its replicas, if it has to be created; -1 for the broker's default. By default, one on each of up to three brokers.
+        "storage.replication.factor" replicas: Option<Count> = "",
+        /// Its partitions, if it has to be created. The config and schema topics must have one.
+        "storage.partitions" partitions: Count = "1",
+    }
+}
+
+settings! {
+    /// For the topics that a source creates. A source's own values win over the worker's.
+    /// Any other `topic.creation.default.<name>` is a topic config, such as `cleanup.policy`.
+    pub struct CreationSettings {
+        /// Partitions. By default, or with -1, the broker decides.
+        "topic.creation.default.partitions" partitions: Option<Count> = "",
+        /// Replicas. By default, or with -1, the broker decides.
+        "topic.creation.default.replication.factor" replicas: Option<Count> = "",
+    }
+}
+
+impl CreationSettings {
+    pub fn read_spec(reader: &mut Reader, inherited: &TopicSpec) -> Option<TopicSpec> {
+        let own = Self::read(reader);
+        let given = reader
+            .take_under("topic.creation.default.")
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value.to_owned()));
+        let config: Properties = inherited.config.iter().cloned().chain(given).collect();
+        let Self { partitions, replicas } = own?;
+        let or = |own: Option<Count>, inherited| own.map(|count| count.0).or(inherited);
+        Some(TopicSpec {
+            partitions: or(partitions, inherited.partitions),
+            replicas: or(replicas, inherited.replicas),
+            config: config.into_iter().collect(),
+        })
+    }
+}
+
+/// A number of partitions or replicas, or -1.
+#[derive(Clone, Copy, Debug)]
+pub struct Count(i32);
+
+impl Parse for Count {
+    fn parse(text: &str) -> Result<Self, String> {
+        let count = text.parse().ok().filter(|count| *count == -1 || (1..=32_767).contains(count));
+        count.map(Self).ok_or_else(|| format!("{text:?} is not a number from 1 to 32767, or -1"))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Listener(pub SocketAddr);
+
+impl Parse for Listener {
+    fn parse(text: &str) -> Result<Self, String> {
+        let lower = text.to_ascii_lowercase();
+        let parsed =
+            lower.trim_end_matches('/').strip_prefix("http://").and_then(|rest| rest.rsplit_once(':')).and_then(
+                |(host, port)| {
+                    let address = match host {
+                        "" => IpAddr::from([0, 0, 0, 0]),
+                        "localhost" => IpAddr::from([127, 0, 0, 1]),
+                        _ => host.trim_matches(['[', ']']).parse().ok()?,
+                    };
+                    Some(Self(SocketAddr::new(address, port.parse().ok()?)))
+                },
+            );
+        parsed.ok_or_else(|| {
+            format!("{text:?} is not one URL with an IP address or localhost, such as http://127.0.0.1:8083")
+        })
+    }
+}
+
+pub struct InternalTopic {
+    pub name: String,
+    pub setting: &'static str,
+    pub spec: TopicSpec,
+}
+
+/// For each internal topic: its settings' prefix, the setting that names it, and its default name's end.
+const STORES: [(&str, &str, &str); 4] = [
+    ("config.", "config.storage.topic", "configs"),
+    ("offset.", "offset.storage.topic", "offsets"),
+    ("status.", "status.storage.topic", "status"),
+    ("schema.", "schema.storage.topic", "schemas"),
+];
+
+#[derive(Clone, Debug)]
+pub struct WorkerConfig {
+    settings: WorkerSettings,
+    stores: Vec<StorageSettings>,
+    pub(super) converters: Converters,
+    pub(super) topic_creation: TopicSpec,
+}
+
+impl WorkerConfig {
+    /// `variables` are the environment's; each `CONNECT_*` among them wins over the file.
+    pub fn read(file: &Properties, variables: impl Iterator<Item = (String, String)>) -> Result<Self, Problems> {
+        let from_variables: Properties = variables
+            .filter_map(|(name, value)| Some((key_of_variable(name.strip_prefix("CONNECT_")?), value)))
+            .collect();
+        let mut properties = file.clone();
+        properties.extend(from_variables.clone());
+        properties.retain(|key, _| !JAVA_ONLY.iter().any(|ignored| key.starts_with(ignored)) || ignore(key));
+        // Orchestrators set variables such as CONNECT_SERVICE_HOST for their own ends.
+        if let Err(Problems(problems)) = Self::read_all(&properties) {
+            let is_foreign = |key: &String| {
+                from_variables.contains_key(key)
+                    && problems.iter().any(|problem| problem.key == *key && problem.is_unknown)
+            };
+            properties.retain(|key, _| !is_foreign(key) || ignore(key));
+        }
+        Self::read_all(&properties)
+    }
+
+    fn read_all(properties: &Properties) -> Result<Self, Problems> {
+        let mut reader = Reader::new(properties);
+        let settings = WorkerSettings::read(&mut reader);
+        let stores = STORES.map(|(prefix, ..)| StorageSettings::read_under(&mut reader, &[prefix]));
+        let converters = Converters::read(&mut reader, None);
+        let topic_creation = CreationSettings::read_spec(&mut reader, &TopicSpec::default());
+        reader.refuse_unbuilt(&UNBUILT);
+        let config = (|| {
+            Some(Self {
+                settings: settings?,
+                stores: stores.into_iter().collect::<Option<_>>()?,
+                converters: converters?,
+                topic_creation: topic_creation?,
+            })
+        })();
+        config.iter().for_each(|config| config.check(&mut reader));
+        reader.finish(config)
+    }
+
+    fn check(&self, reader: &mut Reader) {
+        if self.settings.bootstrap_servers.is_empty() {
+            reader.refuse("bootstrap.servers", "this must name at least one broker");
+        }
+        if !self.listener().ip().is_loopback() && !self.settings.allow_unauthenticated {
+            let message = "anyone who reaches this address could run connectors; use 127.0.0.1, or set listeners.allow.unauthenticated=true";
+            reader.refuse("listeners", message);
+        }
+        let topics = self.internal_topics(1);
+        for (index, topic) in topics.iter().enumerate() {
+            if topics[..index].iter().any(|other| other.name == topic.name) {
+                reader.refuse(topic.setting, "each internal topic must be a different one");
+            }
+        }
+        for index in [0, 3].into_iter().filter(|index| topics[*index].spec.partitions != Some(1)) {
+            reader.refuse(
+                &format!("{}storage.partitions", STORES[index].0),
+                "this must be 1, because the order of the topic matters",
+            );
+        }
+    }
+
+    pub fn group(&self) -> &str {
+        &self.settings.group.0
+    }
+
+    pub fn listener(&self) -> SocketAddr {
+        self.settings.listener.0
+    }
+
+    pub fn bootstrap_servers(&self) -> String {
+        self.settings.bootstrap_servers.join(",")
+    }
+
+    /// The topics of configs, offsets, statuses and schemas.
+    pub fn internal_topics(&self, brokers: usize) -> [InternalTopic; 4] {
+        std::array::from_fn(|index| {
+            let (store, (_, setting, end)) = (&self.stores[index], STORES[index]);
+            let name =
+                store.topic.as_ref().map_or_else(|| format!("{}-{end}", self.group()), |name| name.0.to_string());
+            let replicas = store.replicas.map_or(brokers.clamp(1, 3) as i32, |count| count.0);
+            InternalTopic {
+                name,
+                setting,
+                spec: TopicSpec { partitions: Some(store.partitions.0), replicas: Some(replicas), config: Vec::new() },
+            }
+        })
+    }
+}
+
+fn ignore(key: &str) -> bool {
+    tracing::warn!(?key, "this property means nothing to rowferry, and is ignored");
+    false
+}
+
+/// As in Kafka's container images: `_` is a dot, `__` an underscore and `___` a dash.
+fn key_of_variable(name: &str) -> String {
+    let parts: Vec<String> =
+        name.to_lowercase().replace("___", "-").split("__").map(|part| part.replace('_', ".")).collect();
+    parts.join("_")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(file: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<WorkerConfig, Problems> {
+        let owned = |(key, value): &(&str, &str)| (key.to_string(), value.to_string());
+        WorkerConfig::read(&file.iter().map(owned).collect(), variables.iter().map(owned))
+    }
+
+    #[test]
+    fn variables_win_and_foreign_ones_are_ignored() {
+        let config = read(
+            &[("group.id", "a"), ("plugin.path", "/x")],
+            &[("CONNECT_GROUP_ID", "b"), ("CONNECT_SERVICE_HOST", "c")],
+        )
+        .unwrap();
+        assert_eq!(
+            config.internal_topics(5).map(|topic| (topic.name, topic.spec.replicas))[0],
+            ("b-configs".to_owned(), Some(3))
+        );
+    }
+
+    #[test]
+    fn what_would_be_unsafe_to_ignore_is_refused() {
+        let Problems(problems) =
+            read(&[("listeners", "http://:8083"), ("grup.id", "a")], &[("CONNECT_SECURITY_PROTOCOL", "SSL")])
+                .unwrap_err();
+        assert_eq!(
+            problems.iter().map(|problem| &problem.key).collect::<Vec<_>>(),
+            ["security.protocol", "listeners", "grup.id"]
+        );
+    }
+}

@@ -1,0 +1,251 @@
+//! One attempt at a sink task: fetches and decodes on a thread, and mirrors the sink's offsets to its group.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::runner::{Runner, thread_died};
+use crate::connector::{
+    Claim, Class, Decoded, Error, Fault, Partition, Result, Sink, SinkBatch, SinkConnector, SinkRecord, Start,
+};
+use crate::convert::Converter;
+use crate::kafka::TopicInfo;
+use crate::kafka::group::{self, Event, Fetched, Member};
+use crate::record::verbatim;
+
+const POLL_WAIT: Duration = Duration::from_millis(100);
+const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
+const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const MISSING_TOPIC_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+/// With nothing fetched for this long, there is nothing to do; before it, the first fetch may be on its way.
+const QUIET: Duration = Duration::from_secs(2);
+const MOST_BATCH_RECORDS: usize = 2000;
+const MOST_BATCH_BYTES: usize = 512 << 10;
+
+pub async fn run(runner: &Arc<Runner>, connector: Arc<dyn SinkConnector>) -> Result<()> {
+    let (mut answer, answered) = oneshot::channel();
+    let runner_on_thread = runner.clone();
+    runner.spawn_thread(async move || {
+        // Held out here because closing it can block for long, and the answer need not wait for that.
+        let mut member = None;
+        tokio::select! {
+            outcome = consume(&runner_on_thread, &*connector, &mut member) => {
+                member.take_if(|_| outcome.is_ok() || runner_on_thread.stop.is_cancelled()).map(Member::leave);
+                drop(answer.send(outcome));
+            }
+            () = answer.closed() => {}
+        }
+    })?;
+    answered.await.map_err(|_| thread_died())?
+}
+
+/// Returns without an error when the task is told to stop, or when its topics have changed.
+async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &mut Option<Member>) -> Result<()> {
+    let mut topics = TopicWatch::start(runner)?;
+    while topics.found.is_empty() {
+        topics.report(runner);
+        if runner.stop.run_until_cancelled(tokio::time::sleep(MISSING_TOPIC_CHECK_INTERVAL)).await.is_none() {
+            return Ok(());
+        }
+        topics = TopicWatch::start(runner)?;
+    }
+    // A static member gets its old assignment back, so it must be a new member if its partitions have changed.
+    let instance = format!("{}-{:08x}", runner.id.number, xxh3_64(format!("{:?}", topics.found).as_bytes()) as u32);
+    let names: Vec<&str> = topics.found.iter().map(|topic| &*topic.name).collect();
+    let member = member.insert(Member::join(
+        &runner.services.cluster,
+        &group::name_of(&runner.id.connector),
+        &instance,
+        &names,
+    )?);
+    let (keys, values) = runner.services.converters(&runner.definition)?;
+    let mut decoder = Decoder { keys, values };
+    let mut assigned: Option<Assigned> = None;
+
+    while !runner.stop.is_cancelled() && !topics.have_changed(runner)? {
+        let (mut records, mut bytes) = (Vec::new(), 0);
+        while records.len() < MOST_BATCH_RECORDS && bytes < MOST_BATCH_BYTES {
+            match member.poll(if records.is_empty() { POLL_WAIT } else { Duration::ZERO })? {
+                Event::Nothing => break,
+                Event::Record(fetched) => {
+                    bytes += fetched.value.as_ref().map_or(0, Vec::len);
+                    records.push(decoder.decode(fetched).await?);
+                }
+                Event::Rebalanced(partitions) => {
+                    // What was not committed is fetched again by the new owner.
+                    (records, assigned) = (Vec::new(), None);
+                    if !partitions.is_empty() {
+                        let open = Assigned::open(runner, connector, member, &topics.found, &partitions);
+                        assigned = runner.stop.run_until_cancelled(open).await.transpose()?;
+                    }
+                    runner.started();
+                    break;
+                }
+            }
+        }
+        if let Some(assigned) = &mut assigned {
+            assigned.put(records).await?;
+            if assigned.checkpointed.elapsed() >= CHECKPOINT_INTERVAL && assigned.checkpoint(member, false).await? {
+                topics.report(runner);
+            }
+        }
+        // Lets the stop's grace end a loop that never has to wait.
+        tokio::task::yield_now().await;
+    }
+    if let Some(assigned) = &mut assigned {
+        assigned.sink.flush().await?;
+        assigned.checkpoint(member, true).await?;
+    }
+    Ok(())
+}
+
+struct TopicWatch {
+    found: Vec<TopicInfo>,
+    missing: Vec<String>,
+    checked: Instant,
+}
+
+impl TopicWatch {
+    fn start(runner: &Runner) -> Result<Self> {
+        let names: Vec<&str> = runner.definition.topics.iter().map(|name| &*name.0).collect();
+        let found = runner.services.cluster.describe_topics(&names)?;
+        let missing = names
+            .iter()
+            .filter(|name| found.iter().all(|topic| *topic.name != ***name))
+            .map(|name| (*name).to_owned())
+            .collect();
+        Ok(Self { found, missing, checked: Instant::now() })
+    }
+
+    /// Whether a topic has appeared, gone, grown or been created anew. This also notices that Kafka is down.
+    fn have_changed(&mut self, runner: &Runner) -> Result<bool> {
+        if self.checked.elapsed()
+            < if self.missing.is_empty() { TOPIC_CHECK_INTERVAL } else { MISSING_TOPIC_CHECK_INTERVAL }
+        {
+            return Ok(false);
+        }
+        Ok(std::mem::replace(self, Self::start(runner)?).found != self.found)
+    }
+
+    /// All is well, unless a topic is missing.
+    fn report(&self, runner: &Runner) {
+        if self.missing.is_empty() {
+            runner.succeeded()
+        } else {
+            runner.waiting(&format!("the topic {} to be created", self.missing.join(", ")))
+        }
+    }
+}
+
+struct Decoder {
+    keys: Converter,
+    values: Converter,
+}
+
+impl Decoder {
+    /// Fails only where the record is not at fault.
+    async fn decode(
+        &mut self,
+        Fetched { partition, offset, timestamp_ms, key, value, headers }: Fetched,
+    ) -> Result<SinkRecord> {
+        let decode = async {
+            let mut decoded = Decoded {
+                value: self.values.decode(value.as_deref()).await?,
+                key: self.keys.decode(key.as_deref()).await?,
+            };
+            if let Some(exact) = headers
+                .iter()
+                .rfind(|header| header.name == verbatim::HEADER.as_bytes())
+                .and_then(|header| header.value.as_ref())
+            {
+                verbatim::restore(exact, &mut decoded.key, &mut decoded.value)
+                    .map_err(|reason| Fault::Undecodable.error(reason))?;
+            }
+            Ok::<_, Error>(decoded)
+        };
+        match decode.await {
+            Err(error) if error.class() != Class::Record => Err(error),
+            decoded => Ok(SinkRecord { claim: partition, offset, timestamp_ms, key, value, headers, decoded }),
+        }
+    }
+}
+
+/// A sink with the partitions that it holds.
+struct Assigned {
+    sink: Box<dyn Sink>,
+    /// The next offsets to fetch, and those that the group was last told.
+    positions: Vec<i64>,
+    mirrored: Vec<i64>,
+    opened: Instant,
+    checkpointed: Instant,
+}
+
+impl Assigned {
+    async fn open(
+        runner: &Arc<Runner>,
+        connector: &dyn SinkConnector,
+        member: &mut Member,
+        topics: &[TopicInfo],
+        partitions: &[Partition],
+    ) -> Result<Self> {
+        let bounds = partitions
+            .iter()
+            .map(|partition| runner.services.cluster.watermarks(partition))
+            .collect::<Result<Vec<_>>>()?;
+        let mut claims = Vec::new();
+        for ((partition, committed), (earliest, _)) in partitions.iter().zip(member.committed(partitions)?).zip(&bounds)
+        {
+            let topic = topics.iter().find(|topic| topic.name == partition.topic).ok_or_else(|| {
+                Fault::Outdated.error(format!("the group assigned {partition}, which is not subscribed"))
+            })?;
+            let start = committed
+                .filter(|committed| !committed.is_ours)
+                .map_or(Start::StoredOr(*earliest), |committed| Start::Exactly(committed.offset));
+            claims.push(Claim { partition: partition.clone(), topic_id: topic.id.clone(), start });
+        }
+        let mut sink = connector.start(&runner.context(), &claims).await?;
+        let positions = sink.checkpoint().await?;
+        for ((partition, position), bounds) in partitions.iter().zip(&positions).zip(bounds) {
+            // The old owner may have gone on since the bounds were read.
+            let (earliest, end) =
+                if *position > bounds.1 { runner.services.cluster.watermarks(partition)? } else { bounds };
+            if !(earliest..=end).contains(position) {
+                return Err(Error::setup(format!(
+                    "{partition} holds offsets {earliest} to {end}, but this sink stands at {position}, so records are lost to it. To go on without them, \
+                     stop the connector, reset the offsets of group {} with kafka-consumer-groups, and resume it",
+                    group::name_of(&runner.id.connector)
+                )));
+            }
+        }
+        member.assign(partitions, &positions)?;
+        // Before anything is applied: an offset left unmarked would win again after a crash, and repeat records.
+        member.commit(&positions, true)?;
+        Ok(Self { sink, mirrored: positions.clone(), positions, opened: Instant::now(), checkpointed: Instant::now() })
+    }
+
+    async fn put(&mut self, records: Vec<SinkRecord>) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        records.iter().for_each(|record| self.positions[record.claim] = record.offset + 1);
+        self.sink.put(SinkBatch { records, positions: self.positions.clone() }).await
+    }
+
+    /// Returns whether the sink has got further, or has nothing to do.
+    async fn checkpoint(&mut self, member: &Member, is_last: bool) -> Result<bool> {
+        let before = self.positions.clone();
+        member.advance(&mut self.positions)?;
+        if self.positions != before {
+            self.sink.put(SinkBatch { records: Vec::new(), positions: self.positions.clone() }).await?;
+        }
+        let floors = self.sink.checkpoint().await?;
+        let has_advanced = floors != self.mirrored;
+        if has_advanced || member.commit_failed() || is_last {
+            member.commit(&floors, is_last)?;
+        }
+        (self.mirrored, self.checkpointed) = (floors, Instant::now());
+        Ok(has_advanced || self.mirrored == self.positions && self.opened.elapsed() > QUIET)
+    }
+}
