@@ -45,6 +45,14 @@ pub struct TaskContext {
     /// The worker's `group.id`.
     pub group: String,
     pub kafka_cluster: String,
-    /// Shows a caution in the log and in the task's status.
-    pub warn: Arc<dyn Fn(String) + Send + Sync>,
+    pub report: Arc<dyn Report>,
+}
+
+/// What a task tells its operator, through its status.
+pub trait Report: Send + Sync {
+    /// A caution, which is also logged, once.
+    fn warn(&self, warning: String);
+
+    /// Adds to a counter.
+    fn count(&self, what: &'static str, more: usize);
 }

@@ -12,7 +12,7 @@ pub trait SourceConnector: Send + Sync {
     async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>>;
 
     /// What waits to be published. It works whether or not a task runs.
-    async fn backlog(&self, context: &TaskContext) -> Result<Vec<Backlog>>;
+    async fn backlog(&self) -> Result<Vec<Backlog>>;
 }
 
 /// A running source task. Each batch becomes one Kafka transaction, with its offsets.

@@ -37,7 +37,7 @@ pub async fn install(
     let has_triggers = capture.has_triggers(session, &spec).await?;
     let may_have_missed_changes = existing.is_none() || was_installed && !has_triggers;
     if was_installed && may_have_missed_changes {
-        (context.warn)(format!(
+        context.report.warn(format!(
             "the publishing table or triggers of {} were missing, and are made again; changes in between were not staged",
             selected.table.name
         ));
@@ -54,7 +54,7 @@ pub async fn install(
         tracing::info!(table = ?selected.table.name.to_string(), publishing_table = ?selected.publishing.to_string(), "installed the triggers");
     }
     if selected.key.is_empty() {
-        (context.warn)(format!(
+        context.report.warn(format!(
             "{} has no key, so only its inserts are published; updates and deletes need key.columns",
             selected.table.name
         ));
@@ -63,7 +63,7 @@ pub async fn install(
             copy_existing_rows(session, &spec, &mut claim).await?;
         }
     }
-    capture.blind_spots(session, &spec).await?.into_iter().for_each(&*context.warn);
+    capture.blind_spots(session, &spec).await?.into_iter().for_each(|warning| context.report.warn(warning));
     Ok(Installed { layout, state })
 }
 

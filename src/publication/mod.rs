@@ -42,7 +42,7 @@ impl SourceConnector for PublicationSource {
         Ok(Box::new(task::Task::start(&self.0, context, &offsets).await?))
     }
 
-    async fn backlog(&self, _context: &TaskContext) -> Result<Vec<Backlog>> {
+    async fn backlog(&self) -> Result<Vec<Backlog>> {
         let mut session = self.0.database.connect(Purpose::Capture).await?;
         let mut backlogs = Vec::new();
         for selected in selection::select(&mut session, &self.0).await? {

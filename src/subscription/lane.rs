@@ -13,7 +13,7 @@ use super::guards::Guards;
 use super::offsets::{self, Move, Offsets};
 use super::planner::Planned;
 use super::settings::Config;
-use crate::connector::{Class, Error, Fault, Result, SinkRecord};
+use crate::connector::{Class, Error, Fault, Report, Result, SinkRecord};
 use crate::sql::Session;
 
 pub enum Message {
@@ -29,6 +29,7 @@ pub struct Shared {
     pub guards: Arc<Guards>,
     pub offsets: Offsets,
     pub dead_letters: DeadLetters,
+    pub report: Arc<dyn Report>,
 }
 
 pub struct Lane {
@@ -152,6 +153,10 @@ impl Lane {
 
         moves.iter().for_each(|moved| next[moved.claim] = moved.to);
         shared.guards.committed(changes);
+        let applied = changes.iter().filter(|change| change.touches_rows()).count();
+        shared.report.count("applied", applied);
+        shared.report.count("dead_letters", letters.len());
+        shared.report.count("skipped_tombstones", changes.len() - applied - letters.len());
         if let Some(first) = letters.first() {
             // The error may quote the row, so it stays in the table.
             tracing::warn!(count = letters.len(), partition = %first.partition, first_offset = first.record.offset, "kept records in the exceptions table");

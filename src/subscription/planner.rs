@@ -66,7 +66,7 @@ impl Planner {
         Some(planned.clone())
     }
 
-    /// It may create or alter tables, so no lane may be at work.
+    /// For any record but a tombstone it may create or alter tables, so no lane may be at work.
     pub async fn learn(&mut self, session: &mut Session, topic: &Arc<str>, record: &Decoded) -> Result<Planned> {
         let planned = match self.make(session, topic, record).await {
             Err(error) if error.class() != Class::Record => return Err(error),

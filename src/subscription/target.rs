@@ -92,7 +92,9 @@ fn key_fields(config: &Config, topic: &str, key: &Value, value: Option<&Schema>)
         }
         (KeyMode::RecordKey, bare) => {
             let [name] = &named[..] else {
-                return Err(Error::setup(format!("the key of {topic} is one bare value; name its column in pk.fields")));
+                return Err(Error::setup(format!(
+                    "the key of {topic} is one bare value; name its column in pk.fields"
+                )));
             };
             let ty = if bare.as_int().is_some() { Type::Int64 } else { Type::Text };
             let in_value = value.and_then(|schema| schema.fields.iter().find(|field| field.name == *name));

@@ -57,7 +57,13 @@ impl Task {
         let mut session = config.database.connect(Purpose::Apply).await?;
         let dead_letters = DeadLetters::open(&mut session, config, &context.connector).await?;
         let (offsets, taken) = Offsets::take(&mut session, &context.connector, claims, lane_count).await?;
-        let shared = Arc::new(Shared { config: config.clone(), guards: guards.clone(), offsets, dead_letters });
+        let shared = Arc::new(Shared {
+            config: config.clone(),
+            guards: guards.clone(),
+            offsets,
+            dead_letters,
+            report: context.report.clone(),
+        });
 
         let (mut lanes, mut running) = (Vec::new(), JoinSet::new());
         for id in (0..lane_count).map(|number| offsets::Lane { of: lane_count, number }) {
@@ -98,7 +104,9 @@ impl Task {
         if let Some(planned) = self.planner.known(&self.shared.offsets.claims[record.claim].partition.topic, decoded) {
             return Ok(planned);
         }
-        self.flush().await?;
+        if !decoded.value.is_null() {
+            self.flush().await?;
+        }
         self.planner.learn(&mut self.session, &self.shared.offsets.claims[record.claim].partition.topic, decoded).await
     }
 

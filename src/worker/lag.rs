@@ -26,7 +26,7 @@ pub struct PartitionLag {
 
 pub async fn measure(services: &Services, definition: &Definition) -> Result<Lag> {
     if let Connector::Source(source) = &definition.connector {
-        return Ok(Lag::Source { tables: source.backlog(&services.context(&definition.name)).await? });
+        return Ok(Lag::Source { tables: source.backlog().await? });
     }
     let (cluster, topics, group) =
         (services.cluster.clone(), definition.topics.clone(), group::name_of(&definition.name));

@@ -24,7 +24,7 @@ pub use settings::WorkerConfig;
 pub use status::{State, TaskId, TaskStatus};
 
 use crate::config::{Problems, Properties, secrets};
-use crate::connector::{Error, Result, TaskContext};
+use crate::connector::{Error, Result};
 use crate::convert::{Converter, Registry, Side};
 use crate::kafka::{Cluster, Log, Tuning};
 use crate::registry::BuiltInRegistry;
@@ -48,16 +48,6 @@ pub struct Services {
 }
 
 impl Services {
-    fn context(&self, connector: &str) -> TaskContext {
-        let warn = Arc::new(|warning: String| tracing::warn!(?warning));
-        TaskContext {
-            connector: connector.to_owned(),
-            group: self.config.group().to_owned(),
-            kafka_cluster: self.cluster_id.clone(),
-            warn,
-        }
-    }
-
     /// The converters for keys and for values.
     fn converters(&self, definition: &Definition) -> Result<(Converter, Converter)> {
         let built_in: Arc<dyn Registry> = self.registry.clone();

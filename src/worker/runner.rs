@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{Definition, Services, State, TaskId, TaskStatus, sink_loop, source_loop};
-use crate::connector::{Class, Connector, Error, Fault, Result, TaskContext};
+use crate::connector::{Class, Connector, Error, Fault, Report, Result, TaskContext};
 use crate::record::temporal;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -67,8 +67,8 @@ impl Runner {
     }
 
     pub fn context(self: &Arc<Self>) -> TaskContext {
-        let runner = self.clone();
-        TaskContext { warn: Arc::new(move |warning| runner.warn(warning)), ..self.services.context(&self.id.connector) }
+        let (group, kafka_cluster) = (self.services.config.group().to_owned(), self.services.cluster_id.clone());
+        TaskContext { connector: self.id.connector.clone(), group, kafka_cluster, report: self.clone() }
     }
 
     /// A task that has been told to stop no longer speaks for its id.
@@ -106,15 +106,6 @@ impl Runner {
         });
     }
 
-    fn warn(&self, warning: String) {
-        self.report(|status| {
-            if !status.warnings.contains(&warning) {
-                tracing::warn!(?warning);
-                status.warnings.extend((status.warnings.len() < MOST_WARNINGS).then_some(warning));
-            }
-        });
-    }
-
     /// Returns how long to wait before the next attempt.
     fn failed(&self, error: &Error) -> Duration {
         self.report(|status| {
@@ -129,6 +120,23 @@ impl Runner {
             (status.state, status.trace) = (State::Failed, Some(error.message.clone()));
             SETUP_RETRY
         })
+    }
+}
+
+impl Report for Runner {
+    fn warn(&self, warning: String) {
+        self.report(|status| {
+            if !status.warnings.contains(&warning) {
+                tracing::warn!(?warning);
+                status.warnings.extend((status.warnings.len() < MOST_WARNINGS).then_some(warning));
+            }
+        });
+    }
+
+    fn count(&self, what: &'static str, more: usize) {
+        if more > 0 {
+            self.report(|status| *status.counts.entry(what).or_default() += more as u64);
+        }
     }
 }
 

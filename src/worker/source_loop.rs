@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::runner::{Runner, thread_died};
-use crate::connector::{Fault, Result, Source, SourceBatch, SourceConnector};
+use crate::connector::{Fault, Report, Result, Source, SourceBatch, SourceConnector};
 use crate::convert::Converter;
 use crate::kafka::{Outgoing, TransactionalProducer};
 use crate::record::{Op, verbatim};
@@ -142,6 +142,7 @@ impl Publisher<'_> {
             services.offsets.write(&mut self.producer, &id.connector, offset)?;
         }
         let (mut key_bytes, mut value_bytes) = (Vec::new(), Vec::new());
+        let count = batch.records.len();
         for record in batch.records {
             let key = self.keys.encode(&record.topic, &record.key, &mut key_bytes).await?;
             let value = self.values.encode(&record.topic, &record.value, &mut value_bytes).await?;
@@ -155,6 +156,8 @@ impl Publisher<'_> {
                 headers: &headers[..1 + usize::from(exact.is_some())],
             })?;
         }
-        self.producer.commit()
+        self.producer.commit()?;
+        self.runner.count("published", count);
+        Ok(())
     }
 }

@@ -42,6 +42,9 @@ pub struct TaskStatus {
     pub last_success_ms: Option<i64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// What it has done since it was last told to start.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<&'static str, u64>,
 }
 
 fn is_zero(count: &u32) -> bool {
@@ -99,11 +102,12 @@ impl StatusBoard {
         if stop.is_cancelled() {
             return T::default();
         }
-        let before = tasks.get(id).cloned();
+        // Times and counts change with every batch, and are not worth a record.
+        let gist = |status: &TaskStatus| (status.state, status.trace.clone(), status.warnings.len());
+        let before = tasks.get(id).map(gist);
         let status = tasks.entry(id.clone()).or_insert_with(|| self.fresh(State::Unassigned));
         let outcome = change(status);
-        // The time of the last success changes with every batch, and is not worth a record.
-        if before.is_none_or(|before| *status != TaskStatus { last_success_ms: status.last_success_ms, ..before }) {
+        if before != Some(gist(status)) {
             drop(self.writes.try_send(Write::Status(id.clone(), Some(status.clone()))));
         }
         outcome
@@ -136,6 +140,7 @@ impl StatusBoard {
             retries: 0,
             last_success_ms: None,
             warnings: Vec::new(),
+            counts: BTreeMap::new(),
         }
     }
 }

@@ -207,5 +207,5 @@ fn a_few_bytes_cannot_claim_much_memory_or_stack() {
 #[test]
 fn illegal_names_become_distinct_and_stay_the_same() {
     let made = ["net weight", "net_weight", "net-weight", "2nd", "größe"].map(names::legal);
-    assert_eq!(made, ["net_weight_", "net_weight", "net_weight_", "_2nd_", "gr__e_"]);
+    assert_eq!(made, ["net_weight_6390e8c1", "net_weight", "net_weight_0dfda71d", "_2nd_e35b29c6", "gr__e_01d4872c"]);
 }

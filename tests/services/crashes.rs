@@ -1,0 +1,245 @@
+//! Exactly once and in order, with many writers and a worker that is killed.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, watch};
+
+use crate::rig::{BIN, Db, Kind, Worker, merged, until};
+
+const TABLES: &str = "CREATE TABLE orders (id int PRIMARY KEY, version int NOT NULL);
+    CREATE TABLE order_lines (order_id int, line_no int, version int, PRIMARY KEY (order_id, line_no), FOREIGN KEY (order_id) REFERENCES orders (id));";
+const CONTENTS: [&str; 2] = ["SELECT * FROM orders ORDER BY 1", "SELECT * FROM order_lines ORDER BY 1, 2"];
+const WRITERS: u64 = 8;
+
+fn with_lines(more: Value) -> Value {
+    merged(json!({"children": "lines", "children.lines.table": "order_lines"}), more)
+}
+
+/// Writers that change orders as far as they are allowed, and note each change in the same transaction.
+struct Load {
+    orders: usize,
+    allowed: Semaphore,
+    committed: watch::Sender<usize>,
+    late: AtomicUsize,
+    rolled_back: AtomicUsize,
+}
+
+impl Load {
+    async fn prepare(kind: Kind, orders: usize) -> (Self, Db) {
+        let db = Db::new(kind, TABLES).await;
+        db.run("CREATE TABLE counter (id int PRIMARY KEY, n int); CREATE TABLE history (id int, n int, is_delete int, PRIMARY KEY (id, n))").await;
+        db.run(&format!("INSERT INTO counter SELECT n, 0 FROM {}", db.numbers(orders))).await;
+        (
+            Self {
+                orders,
+                allowed: Semaphore::new(0),
+                committed: watch::Sender::new(0),
+                late: 0.into(),
+                rolled_back: 0.into(),
+            },
+            db,
+        )
+    }
+
+    async fn run(&self, db: &Db) {
+        join_all((0..WRITERS).map(async |seed| self.write(db.another_session().await, Rng::with_seed(seed)).await))
+            .await;
+    }
+
+    async fn write(&self, db: Db, mut random: Rng) {
+        while let Ok(permit) = self.allowed.acquire().await {
+            db.run(&self.change(&mut random)).await;
+            match random.u32(0..100) {
+                0..5 => {
+                    db.run("ROLLBACK").await;
+                    self.rolled_back.fetch_add(1, SeqCst);
+                    continue;
+                }
+                // Others overtake it, unless they are all waiting for its lock.
+                5 => {
+                    let (mut others, now) = (self.committed.subscribe(), *self.committed.borrow());
+                    let overtaken =
+                        tokio::time::timeout(Duration::from_millis(200), others.wait_for(|count| *count > now + 40))
+                            .await
+                            .is_ok();
+                    self.late.fetch_add(overtaken.into(), SeqCst);
+                }
+                _ => {}
+            }
+            db.run("COMMIT").await;
+            permit.forget();
+            self.committed.send_modify(|count| *count += 1);
+        }
+    }
+
+    /// Exactly one change to one order, with its lines, left uncommitted.
+    fn change(&self, random: &mut Rng) -> String {
+        let (id, lines, may_delete) =
+            (random.usize(1..=self.orders), random.u32(0..4), u8::from(random.u32(0..10) == 0));
+        let this = format!("FROM history h JOIN counter c ON c.id = h.id AND c.n = h.n WHERE c.id = {id}");
+        format!(
+            "BEGIN; UPDATE counter SET n = n + 1 WHERE id = {id};
+             INSERT INTO history SELECT id, n, {may_delete} * (SELECT count(*) FROM orders WHERE id = {id}) FROM counter WHERE id = {id};
+             DELETE FROM order_lines WHERE order_id = {id};
+             DELETE FROM orders WHERE id = {id} AND (SELECT is_delete {this}) = 1;
+             UPDATE orders SET version = (SELECT n FROM counter WHERE id = {id}) WHERE id = {id};
+             INSERT INTO orders SELECT h.id, h.n {this} AND is_delete = 0 AND NOT EXISTS (SELECT 1 FROM orders WHERE id = {id});
+             INSERT INTO order_lines SELECT o.id, c.id, o.version FROM orders o, counter c WHERE o.id = {id} AND c.id <= {lines}"
+        )
+    }
+
+    async fn until_committed(&self, count: usize) {
+        self.committed.subscribe().wait_for(|committed| *committed >= count).await.unwrap();
+    }
+}
+
+async fn assert_equal_and_caught_up(worker: &Worker, source: &Db, target: &Db) {
+    worker.drain(&["out", "in"]).await;
+    for query in CONTENTS {
+        target.until_same_as(source, query).await;
+    }
+    assert_eq!(target.number("SELECT count(*) FROM rowferry_exceptions").await, 0);
+}
+
+on_databases!(each_change_arrives_once_and_in_order_across_kills: postgres Postgres);
+async fn each_change_arrives_once_and_in_order_across_kills(kind: Kind) {
+    const CHANGES: usize = 20_000;
+    const KILLS: usize = 5;
+    let ((load, source), target) = (Load::prepare(kind, 200).await, Db::new(kind, TABLES).await);
+    // A change that the sink applied twice, or out of order, would fail here and become a dead letter.
+    target.forbid_when("UPDATE", "orders", "new.version <= old.version").await;
+    let mut worker = Worker::start().await;
+    worker.publish(&source, "orders", with_lines(json!({"batch.max.rows": 300}))).await;
+    worker.subscribe(&target, "orders", with_lines(json!({"threads": 3}))).await;
+
+    let kills = async {
+        let stage = CHANGES / (KILLS + 1);
+        for number in 0..KILLS {
+            let before = target.rows(CONTENTS[0]).await;
+            load.allowed.add_permits(stage);
+            // Each kill finds both connectors at work.
+            until("the target to change", async || target.rows(CONTENTS[0]).await != before, |changed| *changed).await;
+            load.until_committed(number * stage + stage / 2).await;
+            worker.kill();
+            worker.resume().await;
+        }
+        load.allowed.add_permits(CHANGES - KILLS * stage);
+        load.until_committed(CHANGES).await;
+        load.allowed.close();
+    };
+    tokio::join!(load.run(&source), kills);
+    assert!(load.late.load(SeqCst) > 10 && load.rolled_back.load(SeqCst) > 100);
+    assert_equal_and_caught_up(&worker, &source, &target).await;
+
+    let mut published: BTreeMap<i64, Vec<String>> = BTreeMap::new();
+    for seen in worker.topic("orders").until_count(CHANGES).await {
+        let id = seen.key["id"].as_i64().unwrap();
+        published.entry(id).or_default().push(format!("{id}|{}", seen.value["version"].as_i64().unwrap_or(-1)));
+    }
+    let committed =
+        source.rows("SELECT id, CASE WHEN is_delete = 1 THEN -1 ELSE n END AS version FROM history ORDER BY id, n").await;
+    assert_eq!(committed.len(), CHANGES);
+    for (on_topic, in_database) in published.into_values().flatten().zip(committed) {
+        assert_eq!(on_topic, in_database);
+    }
+}
+
+on_databases!(a_backfill_during_writes_resumes_after_a_kill: postgres Postgres);
+async fn a_backfill_during_writes_resumes_after_a_kill(kind: Kind) {
+    const ORDERS: usize = 10_000;
+    let ((load, source), target) = (Load::prepare(kind, ORDERS).await, Db::new(kind, TABLES).await);
+    source
+        .run("INSERT INTO orders SELECT id, 0 FROM counter; INSERT INTO order_lines SELECT id, 1, 0 FROM counter")
+        .await;
+    let mut worker = Worker::start().await;
+    worker.topic("orders").create(3).await;
+    worker.subscribe(&target, "orders", with_lines(json!({}))).await;
+    worker.until_healthy("in").await;
+
+    let backfill = async {
+        load.allowed.add_permits(100);
+        load.until_committed(100).await;
+        worker.put("out", worker.source_config(&source, "orders", with_lines(json!({"batch.max.rows": 50})))).await;
+        // The writers go on throughout, but no faster than such small batches can follow.
+        let write_on = || load.allowed.add_permits(10);
+        let backfilled = async || (write_on(), target.number("SELECT count(*) FROM orders WHERE version = 0").await).1;
+        until("a part of the backfill", backfilled, |count| *count > 200).await;
+        worker.kill();
+        assert!(!worker.log().contains("backfill has read its last row"), "the kill came too late");
+        worker.resume().await;
+        until(
+            "the backfill's end",
+            async || (write_on(), worker.log().contains("backfill has read its last row")).1,
+            |ended| *ended,
+        )
+        .await;
+        load.allowed.close();
+    };
+    tokio::join!(load.run(&source), backfill);
+    assert_equal_and_caught_up(&worker, &source, &target).await;
+
+    let (mut versions, mut read) = (BTreeMap::new(), Vec::new());
+    for seen in worker.topic("orders").read().await {
+        let id = seen.key["id"].as_i64().unwrap();
+        read.extend((seen.op() == "read").then_some(id));
+        if let Some(version) = seen.value["version"].as_i64() {
+            assert!(versions.insert(id, version) <= Some(version), "order {id} went back to version {version}");
+        }
+    }
+    read.sort_unstable();
+    assert!(read.len() > ORDERS / 2 && read.windows(2).all(|pair| pair[0] != pair[1]), "the backfill started over");
+}
+
+on_databases!(a_kill_between_commit_and_settling_repeats_nothing);
+async fn a_kill_between_commit_and_settling_repeats_nothing(kind: Kind) {
+    let (mut worker, source) = published_but_not_settled(kind).await;
+    source.allow("DELETE", "p_bin").await;
+    source.run("INSERT INTO bin VALUES ('D4', 4)").await;
+    worker.resume().await;
+    worker.drain(&["out"]).await;
+    worker.topic("bin").until_count(4).await;
+}
+
+on_databases!(an_old_receipt_settles_no_row_of_a_publishing_table_that_starts_again);
+async fn an_old_receipt_settles_no_row_of_a_publishing_table_that_starts_again(kind: Kind) {
+    let (mut worker, source) = published_but_not_settled(kind).await;
+    source.allow("DELETE", "p_bin").await;
+    source
+        .run(match kind {
+            Kind::Postgres => "TRUNCATE p_bin RESTART IDENTITY",
+            Kind::Sqlite => "DELETE FROM p_bin; DELETE FROM sqlite_sequence",
+        })
+        .await;
+    source.run("INSERT INTO bin VALUES ('D4', 4), ('E5', 5)").await;
+    assert_eq!(source.rows("SELECT adb_sequence FROM p_bin ORDER BY 1").await, ["1", "2"]);
+    worker.resume().await;
+    worker.topic("bin").until_count(5).await;
+}
+
+on_databases!(a_dropped_publishing_table_is_made_again_and_its_table_republished);
+async fn a_dropped_publishing_table_is_made_again_and_its_table_republished(kind: Kind) {
+    let (mut worker, source) = published_but_not_settled(kind).await;
+    source.run("DROP TABLE p_bin").await;
+    worker.resume().await;
+    assert!(worker.until_healthy("out").await["warnings"][0].as_str().unwrap().contains("were missing"));
+    source.another_session().await.run("INSERT INTO bin VALUES ('D4', 4)").await;
+    let ops: Vec<_> = worker.topic("bin").until_count(7).await.iter().map(|seen| seen.op() == "read").collect();
+    assert_eq!(ops.iter().filter(|is_read| **is_read).count(), 3);
+}
+
+/// A killed worker whose three rows are on the topic and still in the publishing table.
+async fn published_but_not_settled(kind: Kind) -> (Worker, Db) {
+    let (mut worker, source) = (Worker::start().await, Db::new(kind, BIN).await);
+    worker.publish(&source, "bin", json!({})).await;
+    source.forbid("DELETE", "p_bin").await;
+    source.run("INSERT INTO bin VALUES ('A1', 1), ('B2', 2), ('C3', 3)").await;
+    worker.topic("bin").until_count(3).await;
+    worker.kill();
+    assert_eq!(source.number("SELECT count(*) FROM p_bin").await, 3);
+    (worker, source)
+}

@@ -1,0 +1,222 @@
+//! Databases, reached without any of the product's code. Every value is read as the database's own text.
+
+use std::process::Command;
+use std::sync::Arc;
+
+use sqlx::{AssertSqlSafe, Connection as _, PgConnection, Row, SqliteConnection};
+use tempfile::TempDir;
+use tokio::sync::Mutex;
+
+use super::{free_port, repository, server, unique_name, until};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Postgres,
+    Sqlite,
+}
+
+impl Kind {
+    /// The script under `scripts/services` that starts such a server.
+    pub fn service(self) -> &'static str {
+        "postgres"
+    }
+}
+
+enum Connection {
+    Postgres(PgConnection),
+    Sqlite(SqliteConnection),
+}
+
+/// One session on a database that only one test uses.
+pub struct Db {
+    pub kind: Kind,
+    pub url: String,
+    connection: Mutex<Connection>,
+    folder: Option<Arc<TempDir>>,
+}
+
+impl Db {
+    pub async fn new(kind: Kind, script: &str) -> Self {
+        match kind {
+            Kind::Postgres => Self::on_server(kind, &server("POSTGRES"), script).await,
+            Kind::Sqlite => {
+                let folder = TempDir::new().unwrap();
+                let url = format!("sqlite:{}/test.db", folder.path().display());
+                std::fs::write(folder.path().join("test.db"), "").unwrap();
+                let db = Self { folder: Some(Arc::new(folder)), ..Self::connect(kind, &url).await };
+                db.run(script).await;
+                db
+            }
+        }
+    }
+
+    pub async fn on_server(kind: Kind, address: &str, script: &str) -> Self {
+        let name = unique_name();
+        Self::connect(kind, &format!("postgresql://app@{address}/postgres"))
+            .await
+            .run(&format!("CREATE DATABASE {name}"))
+            .await;
+        let db = Self::connect(kind, &format!("postgresql://app@{address}/{name}")).await;
+        db.run(script).await;
+        db
+    }
+
+    pub async fn connect(kind: Kind, url: &str) -> Self {
+        let connection = match kind {
+            Kind::Postgres => Connection::Postgres(PgConnection::connect(url).await.unwrap()),
+            Kind::Sqlite => Connection::Sqlite(SqliteConnection::connect(url).await.unwrap()),
+        };
+        Self { kind, url: url.to_owned(), connection: Mutex::new(connection), folder: None }
+    }
+
+    pub async fn another_session(&self) -> Self {
+        Self { folder: self.folder.clone(), ..Self::connect(self.kind, &self.url).await }
+    }
+
+    /// The server's `host:port`.
+    pub fn address(&self) -> &str {
+        self.url.split(['@', '/']).nth(3).unwrap()
+    }
+
+    /// Each row as its values with `|` between them.
+    pub async fn try_rows(&self, sql: &str) -> Result<Vec<String>, String> {
+        macro_rules! read {
+            ($connection:expr) => {{
+                let rows = sqlx::raw_sql(AssertSqlSafe(sql))
+                    .fetch_all($connection)
+                    .await
+                    .map_err(|error| error.to_string())?;
+                let text = |value: Option<String>| value.unwrap_or_else(|| "NULL".to_owned());
+                rows.iter()
+                    .map(|row| (0..row.len()).map(|index| text(row.get_unchecked(index))).collect::<Vec<_>>().join("|"))
+                    .collect()
+            }};
+        }
+        Ok(match &mut *self.connection.lock().await {
+            Connection::Postgres(connection) => read!(connection),
+            Connection::Sqlite(connection) => read!(connection),
+        })
+    }
+
+    pub async fn rows(&self, sql: &str) -> Vec<String> {
+        self.try_rows(sql).await.unwrap_or_else(|error| panic!("{error} in: {sql:.500}"))
+    }
+
+    pub async fn run(&self, sql: &str) {
+        if !sql.is_empty() {
+            self.rows(sql).await;
+        }
+    }
+
+    pub async fn affected(&self, sql: &str) -> u64 {
+        let statement = sqlx::raw_sql(AssertSqlSafe(sql));
+        match &mut *self.connection.lock().await {
+            Connection::Postgres(connection) => statement.execute(connection).await.unwrap().rows_affected(),
+            Connection::Sqlite(connection) => statement.execute(connection).await.unwrap().rows_affected(),
+        }
+    }
+
+    pub async fn number(&self, sql: &str) -> i64 {
+        self.rows(sql).await[0].parse().unwrap()
+    }
+
+    /// The table may not exist yet.
+    pub async fn until_rows(&self, sql: &str, expected: &[impl AsRef<str>]) {
+        let expected: Vec<&str> = expected.iter().map(AsRef::as_ref).collect();
+        let what = format!("{sql} to give {:.2000}", format!("{expected:?}"));
+        drop(
+            until(&what, async || self.try_rows(sql).await, |seen| seen.as_ref().is_ok_and(|rows| *rows == expected))
+                .await,
+        );
+    }
+
+    pub async fn until_same_as(&self, source: &Self, sql: &str) {
+        self.until_rows(sql, &source.rows(sql).await).await;
+    }
+
+    /// Makes every `event` (INSERT, UPDATE or DELETE) on `table` fail.
+    pub async fn forbid(&self, event: &str, table: &str) {
+        self.forbid_when(event, table, "1 = 1").await;
+    }
+
+    pub async fn forbid_when(&self, event: &str, table: &str, condition: &str) {
+        let trigger = format!("CREATE TRIGGER no_{event}_{table} BEFORE {event} ON {table} FOR EACH ROW");
+        self.run(&match self.kind {
+            Kind::Postgres => format!(
+                "CREATE OR REPLACE FUNCTION forbid() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'forbidden'; END $$;
+                 {trigger} WHEN ({condition}) EXECUTE FUNCTION forbid()"
+            ),
+            Kind::Sqlite => format!("{trigger} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'forbidden'); END"),
+        })
+        .await;
+    }
+
+    pub async fn allow(&self, event: &str, table: &str) {
+        self.run(&format!(
+            "DROP TRIGGER no_{event}_{table} {}",
+            if self.kind == Kind::Postgres { format!("ON {table}") } else { String::new() }
+        ))
+        .await;
+    }
+
+    /// An expression for a column's bytes in lower-case hex.
+    pub fn hex(&self, column: &str) -> String {
+        if self.kind == Kind::Postgres { format!("encode({column}, 'hex')") } else { format!("lower(hex({column}))") }
+    }
+
+    /// A table `numbers` with one column `n`, from 1 to `count`.
+    pub fn numbers(&self, count: usize) -> String {
+        format!(
+            "(WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < {count}) SELECT n FROM counted) AS numbers"
+        )
+    }
+}
+
+/// A server for a test that stops it.
+pub struct OwnServer {
+    service: &'static str,
+    folder: TempDir,
+    port: u16,
+}
+
+impl OwnServer {
+    pub fn start(service: &'static str) -> Self {
+        let folder = tempfile::Builder::new()
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))
+            .tempdir()
+            .unwrap();
+        let server = Self { service, folder, port: free_port() };
+        server.resume();
+        server
+    }
+
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn resume(&self) {
+        assert!(self.control("start"), "{} did not start", self.service);
+    }
+
+    /// Abruptly, as in a crash.
+    pub fn stop(&self) {
+        assert!(self.control("stop"), "{} did not stop", self.service);
+    }
+
+    fn control(&self, action: &str) -> bool {
+        let mut command = Command::new(repository("scripts/services").join(self.service));
+        command
+            .arg(action)
+            .arg(self.folder.path().join("server"))
+            .arg(self.port.to_string())
+            .status()
+            .unwrap()
+            .success()
+    }
+}
+
+impl Drop for OwnServer {
+    fn drop(&mut self) {
+        self.control("stop");
+    }
+}

@@ -1,0 +1,244 @@
+//! Topics, read and written with `rdkafka` and `apache-avro` rather than with the product's code.
+
+use std::collections::HashMap;
+
+use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::writer::datum::GenericDatumWriter;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::{Header, Headers, OwnedHeaders};
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use serde_json::{Value, json};
+
+use super::{DEADLINE, Worker, repository, server, until};
+
+fn client_config() -> ClientConfig {
+    ClientConfig::new().set("bootstrap.servers", server("KAFKA")).clone()
+}
+
+/// Runs one of Kafka's own tools, and returns all that it printed.
+pub async fn kafka_tool(class: &str, arguments: &[&str]) -> String {
+    let mut command = tokio::process::Command::new(repository("scripts/services/kafka"));
+    let output =
+        command.args(["tool", class, "--bootstrap-server", &server("KAFKA")]).args(arguments).output().await.unwrap();
+    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
+}
+
+/// A record to send.
+#[derive(Clone, Debug, Default)]
+pub struct Raw {
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<(&'static str, Vec<u8>)>,
+}
+
+/// A record that a `read_committed` consumer saw.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub key: Value,
+    pub value: Value,
+    pub headers: HashMap<String, String>,
+}
+
+impl Seen {
+    pub fn op(&self) -> &str {
+        &self.headers["rowferry.op"]
+    }
+}
+
+/// A registered schema, which turns JSON into the wire format.
+pub struct Writer {
+    id: u32,
+    schema: apache_avro::Schema,
+}
+
+impl Writer {
+    pub fn encode(&self, json: Value) -> Option<Vec<u8>> {
+        (!json.is_null()).then(|| {
+            self.encode_value(apache_avro::types::Value::try_from(json).unwrap().resolve(&self.schema).unwrap())
+        })
+    }
+
+    pub fn encode_value(&self, value: apache_avro::types::Value) -> Vec<u8> {
+        let datum = GenericDatumWriter::builder(&self.schema).build().unwrap().write_value_to_vec(value).unwrap();
+        [&[0][..], &self.id.to_be_bytes(), &datum].concat()
+    }
+}
+
+pub struct Topic<'a> {
+    worker: &'a Worker,
+    pub name: String,
+}
+
+impl<'a> Topic<'a> {
+    pub fn new(worker: &'a Worker, name: &str) -> Self {
+        Self { worker, name: name.to_owned() }
+    }
+
+    pub async fn create(self, partitions: i32) -> Self {
+        self.create_with(partitions, &[]).await
+    }
+
+    pub async fn create_with(self, partitions: i32, config: &[(&str, &str)]) -> Self {
+        let topic = config
+            .iter()
+            .fold(NewTopic::new(&self.name, partitions, TopicReplication::Fixed(1)), |topic, (key, value)| {
+                topic.set(key, value)
+            });
+        let admin = admin();
+        let create = async || admin.create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0);
+        drop(until("the topic to be created", create, Result::is_ok).await);
+        self
+    }
+
+    pub async fn delete(&self) {
+        admin().delete_topics(&[&self.name], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+    }
+
+    /// As retention would.
+    pub async fn delete_records_before(&self, offset: i64) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(&self.name, 0, Offset::Offset(offset)).unwrap();
+        admin().delete_records(&list, &AdminOptions::new()).await.unwrap();
+    }
+
+    /// Registers a schema for `side`, which is `key` or `value`.
+    pub async fn writer(&self, side: &str, schema: Value) -> Writer {
+        let path = format!("/registry/subjects/{}-{side}/versions", self.name);
+        let (code, body) = self.worker.call("POST", &path, json!({"schema": schema.to_string()})).await;
+        assert_eq!(code, 200, "{body}");
+        Writer { id: body["id"].as_u64().unwrap() as u32, schema: apache_avro::Schema::parse(schema).unwrap() }
+    }
+
+    /// Registers a record with these names and types.
+    pub async fn record_writer(&self, side: &str, fields: Value) -> Writer {
+        let fields: Vec<Value> =
+            fields.as_object().unwrap().iter().map(|(name, ty)| json!({"name": name, "type": ty})).collect();
+        self.writer(side, json!({"type": "record", "name": side, "fields": fields})).await
+    }
+
+    /// Records for `bin(code, qty)`; no quantity makes a tombstone.
+    pub async fn bins(&self, bins: impl IntoIterator<Item = (impl AsRef<str>, Option<i32>)>) -> Vec<Raw> {
+        let keys = self.record_writer("key", json!({"code": "string"})).await;
+        let values = self.record_writer("value", json!({"code": "string", "qty": ["null", "int"]})).await;
+        let record = |code: &str, qty: Option<i32>| Raw {
+            key: keys.encode(json!({"code": code})),
+            value: qty.and_then(|qty| values.encode(json!({"code": code, "qty": qty}))),
+            headers: Vec::new(),
+        };
+        bins.into_iter().map(|(code, qty)| record(code.as_ref(), qty)).collect()
+    }
+
+    pub async fn send_bins(&self, bins: impl IntoIterator<Item = (impl AsRef<str>, Option<i32>)>) {
+        self.send(&self.bins(bins).await).await;
+    }
+
+    pub async fn send(&self, records: &[Raw]) {
+        let mut config = client_config();
+        let producer: FutureProducer =
+            config.set("enable.idempotence", "true").set("partitioner", "murmur2_random").create().unwrap();
+        let send = |raw: &Raw| {
+            let headers = raw
+                .headers
+                .iter()
+                .fold(OwnedHeaders::new(), |all, (key, value)| all.insert(Header { key, value: Some(value) }));
+            let record = FutureRecord {
+                key: raw.key.as_deref(),
+                payload: raw.value.as_deref(),
+                ..FutureRecord::to(&self.name).headers(headers)
+            };
+            producer.send_result(record).map_err(|(error, _)| error).unwrap()
+        };
+        for delivery in records.iter().map(send).collect::<Vec<_>>() {
+            delivery.await.unwrap().unwrap();
+        }
+    }
+
+    /// Every committed record, partition by partition; none if the topic does not exist.
+    pub async fn read(&self) -> Vec<Seen> {
+        let name = self.name.clone();
+        let messages = tokio::task::spawn_blocking(move || read_committed(&name)).await.unwrap();
+        let mut schemas = HashMap::new();
+        let mut seen = Vec::new();
+        for message in messages {
+            let pairs = message.headers().into_iter().flat_map(Headers::iter);
+            let headers = pairs
+                .map(|header| {
+                    (header.key.to_owned(), String::from_utf8_lossy(header.value.unwrap_or_default()).into_owned())
+                })
+                .collect();
+            seen.push(Seen {
+                key: self.decode(message.key(), &mut schemas).await,
+                value: self.decode(message.payload(), &mut schemas).await,
+                headers,
+            });
+        }
+        seen
+    }
+
+    pub async fn until_count(&self, count: usize) -> Vec<Seen> {
+        let seen =
+            until(&format!("{count} records on {}", self.name), async || self.read().await, |seen| seen.len() >= count)
+                .await;
+        assert_eq!(seen.len(), count, "{:.3000}", format!("{seen:?}"));
+        seen
+    }
+
+    /// Each record as `op key value`, once there are `count`.
+    pub async fn until_story(&self, count: usize) -> Vec<String> {
+        self.until_count(count)
+            .await
+            .iter()
+            .map(|seen| format!("{} {} {}", seen.op(), seen.key, seen.value).replace('"', ""))
+            .collect()
+    }
+
+    async fn decode(&self, bytes: Option<&[u8]>, schemas: &mut HashMap<u32, apache_avro::Schema>) -> Value {
+        let Some(bytes) = bytes else { return Value::Null };
+        assert_eq!(bytes[0], 0);
+        let (id, mut datum) = (u32::from_be_bytes(bytes[1..5].try_into().unwrap()), &bytes[5..]);
+        if !schemas.contains_key(&id) {
+            let text = self.worker.get(&format!("/registry/schemas/ids/{id}")).await;
+            schemas.insert(id, apache_avro::Schema::parse_str(text["schema"].as_str().unwrap()).unwrap());
+        }
+        let value = GenericDatumReader::builder(&schemas[&id]).build().unwrap().read_value(&mut datum).unwrap();
+        assert!(datum.is_empty());
+        value.try_into().unwrap()
+    }
+}
+
+fn admin() -> AdminClient<DefaultClientContext> {
+    client_config().create().unwrap()
+}
+
+fn read_committed(topic: &str) -> Vec<rdkafka::message::OwnedMessage> {
+    let mut config = client_config();
+    config
+        .set("group.id", "tests")
+        .set("enable.auto.commit", "false")
+        .set("enable.partition.eof", "true")
+        .set("fetch.wait.max.ms", "10");
+    let consumer: BaseConsumer = config.set("isolation.level", "read_committed").create().unwrap();
+    let mut partitions = consumer.fetch_metadata(Some(topic), DEADLINE).unwrap().topics()[0].partitions().len();
+    let mut list = TopicPartitionList::new();
+    for number in 0..partitions {
+        list.add_partition_offset(topic, number as i32, Offset::Offset(0)).unwrap();
+    }
+    consumer.assign(&list).unwrap();
+    let (mut messages, mut ended) = (Vec::new(), Vec::new());
+    while partitions > 0 {
+        match consumer.poll(DEADLINE).expect("the topic's end") {
+            Ok(message) => messages.push(message.detach()),
+            Err(KafkaError::PartitionEOF(number)) if !ended.contains(&number) => {
+                ended.push(number);
+                partitions -= 1;
+            }
+            Err(_) => {}
+        }
+    }
+    messages.sort_by_key(|message| (message.partition(), message.offset()));
+    messages
+}

@@ -1,0 +1,73 @@
+//! What tests are built from. Each test has its own worker, topics and databases on the shared servers.
+
+mod database;
+mod kafka;
+mod proxy;
+mod worker;
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use database::{Db, Kind, OwnServer};
+pub use kafka::{Raw, Topic, kafka_tool};
+pub use proxy::{Link, Proxy};
+pub use worker::{Worker, rowferry};
+
+pub const BIN: &str = "CREATE TABLE bin (code varchar(9) PRIMARY KEY, qty int CHECK (qty >= 0))";
+pub const BINS: &str = "SELECT * FROM bin ORDER BY code";
+
+/// Only a broken product gets near it.
+const DEADLINE: Duration = Duration::from_secs(90);
+
+/// Makes `async fn name(kind: Kind)` a test for each of the listed databases, or for all.
+macro_rules! on_databases {
+    ($($name:ident),+ $(,)?) => { $(on_databases!($name: postgres Postgres, sqlite Sqlite);)+ };
+    ($name:ident: $($test:ident $kind:ident),+) => {
+        mod $name {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$name($crate::rig::Kind::$kind).await;
+            })+
+        }
+    };
+}
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn server(name: &str) -> String {
+    let variable = format!("ROWFERRY_TEST_{name}");
+    std::env::var(&variable).unwrap_or_else(|_| panic!("{variable} is not set; run the tests with scripts/test"))
+}
+
+pub fn unique_name() -> String {
+    format!("t{:012x}", fastrand::u64(..) >> 16)
+}
+
+/// A port below the range that the kernel hands to outgoing connections, so that it stays free across a restart.
+pub fn free_port() -> u16 {
+    std::iter::repeat_with(|| fastrand::u16(10_000..20_000))
+        .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
+}
+
+/// Waits until `look` sees something that `is_wanted`, and returns it. At the deadline it shows the last sight.
+pub async fn until<T: Debug>(what: &str, mut look: impl AsyncFnMut() -> T, is_wanted: impl Fn(&T) -> bool) -> T {
+    let began = Instant::now();
+    loop {
+        let seen = look().await;
+        if is_wanted(&seen) {
+            return seen;
+        }
+        assert!(began.elapsed() < DEADLINE, "gave up waiting for {what}; last seen: {:.3000}", format!("{seen:?}"));
+        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250))).await;
+    }
+}
+
+/// `base` with the members of `more`.
+pub fn merged(mut base: serde_json::Value, more: serde_json::Value) -> serde_json::Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}

@@ -1,0 +1,250 @@
+//! A `rowferry run` process, and its REST API.
+
+use std::fs::File;
+use std::process::{Child, Command, Output, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Db, Topic, free_port, merged, server, unique_name, until};
+
+pub async fn rowferry(arguments: &[&str]) -> Output {
+    tokio::process::Command::new(env!("CARGO_BIN_EXE_rowferry"))
+        .args(arguments)
+        .kill_on_drop(true)
+        .output()
+        .await
+        .unwrap()
+}
+
+pub struct Worker {
+    /// The group, and the start of every connector's and topic's name.
+    pub id: String,
+    pub url: String,
+    pub folder: TempDir,
+    pub arguments: Vec<String>,
+    process: Option<Child>,
+    http: reqwest::Client,
+}
+
+impl Worker {
+    pub async fn start() -> Self {
+        let mut worker = Self::prepare("");
+        worker.resume().await;
+        worker
+    }
+
+    /// Writes the properties, with `more` last, and starts nothing.
+    pub fn prepare(more: &str) -> Self {
+        let (id, folder, url) = (unique_name(), TempDir::new().unwrap(), format!("http://127.0.0.1:{}", free_port()));
+        let properties = format!(
+            "bootstrap.servers={}\ngroup.id={id}\nlisteners={url}\ntopic.creation.default.partitions=3\n{more}",
+            server("KAFKA")
+        );
+        let path = folder.path().join("worker.properties");
+        std::fs::write(&path, properties).unwrap();
+        let http = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
+        Self { id, url, folder, arguments: vec!["run".to_owned(), path.display().to_string()], process: None, http }
+    }
+
+    pub fn spawn(&mut self) {
+        let log = File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rowferry"));
+        self.process = Some(command.args(&self.arguments).stdin(Stdio::null()).stderr(log).spawn().unwrap());
+    }
+
+    pub async fn resume(&mut self) {
+        self.spawn();
+        self.until_health(200).await;
+    }
+
+    pub async fn until_health(&self, code: u16) {
+        let health = async || {
+            self.http.get(format!("{}/health", self.url)).send().await.map(|reply| reply.status().as_u16()).ok()
+        };
+        until("the worker's health", health, |seen| *seen == Some(code)).await;
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            drop(process.kill());
+            process.wait().unwrap();
+        }
+    }
+
+    pub fn signal(&self, name: &str) {
+        assert!(
+            Command::new("kill")
+                .args([name, &self.process.as_ref().unwrap().id().to_string()])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    /// Sends SIGTERM, and returns the exit code.
+    pub async fn terminate(&mut self) -> Option<i32> {
+        self.signal("-TERM");
+        self.exit_code().await
+    }
+
+    pub async fn exit_code(&mut self) -> Option<i32> {
+        let process = self.process.as_mut().unwrap();
+        until("the worker to exit", async || process.try_wait().unwrap(), Option::is_some).await.unwrap().code()
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
+    pub fn request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
+        self.http.request(method.parse().unwrap(), format!("{}{path}", self.url))
+    }
+
+    pub async fn send(request: reqwest::RequestBuilder) -> (u16, Value) {
+        let reply = request.send().await.unwrap();
+        (reply.status().as_u16(), reply.json().await.unwrap_or_default())
+    }
+
+    /// A null body is no body.
+    pub async fn call(&self, method: &str, path: &str, body: Value) -> (u16, Value) {
+        Self::send(if body.is_null() { self.request(method, path) } else { self.request(method, path).json(&body) })
+            .await
+    }
+
+    pub async fn get(&self, path: &str) -> Value {
+        let (code, body) = self.call("GET", path, Value::Null).await;
+        assert_eq!(code, 200, "GET {path}: {body}");
+        body
+    }
+
+    /// The full name of this test's connector or topic. Groups are shared by all tests, so names must differ.
+    pub fn name(&self, short: &str) -> String {
+        format!("{}.{short}", self.id)
+    }
+
+    pub fn path(&self, connector: &str, rest: &str) -> String {
+        format!("/connectors/{}{rest}", self.name(connector))
+    }
+
+    /// Calls a connector's route, which must succeed.
+    pub async fn tell(&self, method: &str, connector: &str, rest: &str) {
+        let (code, body) = self.call(method, &self.path(connector, rest), Value::Null).await;
+        assert!((200..300).contains(&code), "{method} {rest}: {body}");
+    }
+
+    pub async fn put(&self, connector: &str, config: Value) {
+        let (code, body) = self.call("PUT", &self.path(connector, "/config"), config).await;
+        assert!(code == 200 || code == 201, "{body}");
+    }
+
+    /// Changes some keys of a connector's config; null removes one.
+    pub async fn change(&self, connector: &str, changes: Value) {
+        self.put(connector, merged(self.get(&self.path(connector, "/config")).await, changes)).await;
+    }
+
+    /// A source whose topics are this test's, named after the tables.
+    pub fn source_config(&self, db: &Db, tables: &str, more: Value) -> Value {
+        merged(
+            json!({"connector.class": "PublicationSource", "connection.url": db.url, "tables": tables, "topic.prefix": self.name("")}),
+            more,
+        )
+    }
+
+    /// A sink from the topic that is named after `table`.
+    pub fn sink_config(&self, db: &Db, table: &str, more: Value) -> Value {
+        merged(
+            json!({"connector.class": "SubscriptionSink", "connection.url": db.url, "topics": self.name(table), "table.name.format": table}),
+            more,
+        )
+    }
+
+    /// Starts the connector `out`, and waits until its capture is in place and its backfill published.
+    pub async fn publish(&self, db: &Db, tables: &str, more: Value) {
+        self.put("out", self.source_config(db, tables, more)).await;
+        self.until_healthy("out").await;
+    }
+
+    /// Starts the connector `in`.
+    pub async fn subscribe(&self, db: &Db, table: &str, more: Value) {
+        self.put("in", self.sink_config(db, table, more)).await;
+    }
+
+    pub fn topic(&self, short: &str) -> Topic<'_> {
+        Topic::new(self, &self.name(short))
+    }
+
+    pub async fn task(&self, connector: &str) -> Value {
+        self.get(&self.path(connector, "/status")).await["tasks"][0].clone()
+    }
+
+    pub async fn until_task(&self, connector: &str, what: &str, is_wanted: impl Fn(&Value) -> bool) -> Value {
+        until(&format!("{connector} to be {what}"), async || self.task(connector).await, is_wanted).await
+    }
+
+    /// Waits until the task has got something done since this call.
+    pub async fn until_healthy(&self, connector: &str) -> Value {
+        let before = self.task(connector).await["last_success_ms"].clone();
+        let is_healthy =
+            |task: &Value| task["state"] == "RUNNING" && task["trace"].is_null() && task["last_success_ms"] != before;
+        self.until_task(connector, "healthy", |task| {
+            assert!(task["state"] != "FAILED", "{connector} failed: {}", task["trace"]);
+            is_healthy(task)
+        })
+        .await
+    }
+
+    /// Returns the reason.
+    pub async fn until_failed(&self, connector: &str) -> String {
+        self.until_task(connector, "FAILED", |task| task["state"] == "FAILED").await["trace"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    /// Waits for several failed attempts, and returns the reason.
+    pub async fn until_retrying(&self, connector: &str) -> String {
+        let task = self
+            .until_task(connector, "retrying", |task| task["retries"].as_u64() >= Some(3) || task["state"] == "FAILED")
+            .await;
+        assert_eq!(task["state"], "RUNNING", "{task}");
+        task["trace"].as_str().unwrap().to_owned()
+    }
+
+    pub async fn stop_connector(&self, connector: &str) {
+        self.tell("PUT", connector, "/stop").await;
+        self.until_task(connector, "stopped", Value::is_null).await;
+    }
+
+    /// Rows waiting for a source, or records for a sink. None while a sink has no topic.
+    pub async fn lag(&self, connector: &str) -> Option<i64> {
+        let lag = self.call("GET", &self.path(connector, "/lag"), Value::Null).await.1;
+        let parts = lag["tables"].as_array().or(lag["partitions"].as_array()).filter(|parts| !parts.is_empty())?;
+        parts.iter().map(|part| part["rows_waiting"].as_i64().or(part["lag"].as_i64())).sum()
+    }
+
+    /// Waits until each of the connectors, in order, has nothing left to do.
+    pub async fn drain(&self, connectors: &[&str]) {
+        for connector in connectors {
+            let look = async || (self.lag(connector).await, self.task(connector).await);
+            let (_, task) = until(&format!("{connector} to catch up"), look, |(lag, task)| {
+                *lag == Some(0) || task["state"] == "FAILED"
+            })
+            .await;
+            assert!(task["state"] != "FAILED", "{connector} failed: {}", task["trace"]);
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.kill();
+        let log = self.log();
+        if std::thread::panicking() {
+            let lines: Vec<&str> = log.lines().collect();
+            eprintln!("--- the end of the worker's log ---\n{}", lines[lines.len().saturating_sub(25)..].join("\n"));
+        } else {
+            assert!(!log.contains("panicked"), "{log}");
+        }
+    }
+}
