@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use error::{Class, Error, Fault, Result};
 pub use sink::{Claim, Decoded, Partition, Sink, SinkBatch, SinkConnector, SinkRecord, Start};
-pub use source::{Backlog, Offset, Source, SourceBatch, SourceConnector};
+pub use source::{Backlog, Offset, Purged, Source, SourceBatch, SourceConnector};
 
 use crate::config::Reader;
 

@@ -11,6 +11,12 @@ pub trait SourceConnector: Send + Sync {
     /// Starts a task from the offsets that Kafka holds. Every earlier task has been fenced by now.
     async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>>;
 
+    /// Cautions for whoever registers the connector. It changes nothing.
+    async fn advise(&self) -> Result<Vec<String>>;
+
+    /// Removes what the connector has installed in its source. No task is running.
+    async fn purge(&self, context: &TaskContext, force: bool) -> Result<Purged>;
+
     /// What waits to be published. It works whether or not a task runs.
     async fn backlog(&self) -> Result<Vec<Backlog>>;
 }
@@ -54,4 +60,14 @@ pub struct Backlog {
     pub table: String,
     pub rows_waiting: u64,
     pub oldest_age_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Purged {
+    Done,
+    /// Unpublished rows would be lost, and the caller did not insist.
+    RowsWait {
+        count: i64,
+        table: String,
+    },
 }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use super::reply::{ApiError, JsonBody};
 use super::{Started, VERSION, WorkerCell};
 use crate::config::{Properties, files, secrets};
-use crate::worker::{Refusal, Save, State, Stored, TargetState, TaskStatus, Worker, lag};
+use crate::worker::{Refusal, Removal, Save, State, Stored, TargetState, TaskStatus, Worker, lag};
 
 type Reply<T = Json<Value>> = Result<T, ApiError>;
 type Parameters = Query<Vec<(String, String)>>;
@@ -29,6 +29,7 @@ pub fn routes() -> Router<WorkerCell> {
         .route("/connectors/{name}/resume", set_state(TargetState::Running, StatusCode::ACCEPTED))
         .route("/connectors/{name}/stop", set_state(TargetState::Stopped, StatusCode::NO_CONTENT))
         .route("/connectors/{name}/restart", post(restart))
+        .route("/connectors/{name}/refresh", post(refresh))
         .route("/connectors/{name}/tasks", get(read_tasks))
         .route("/connectors/{name}/tasks/{number}/status", get(read_task_status))
         .route("/connectors/{name}/tasks/{number}/restart", post(restart_task))
@@ -39,6 +40,7 @@ fn refused(name: &str) -> impl Fn(Refusal) -> ApiError {
         Refusal::Invalid(problems) => problems.into(),
         Refusal::Exists => ApiError::new(StatusCode::CONFLICT, format!("Connector {name} already exists")),
         Refusal::NotFound => ApiError::not_found(format!("Connector {name} not found")),
+        Refusal::Conflict(reason) => ApiError::new(StatusCode::CONFLICT, reason),
         Refusal::Failed(error) => error.into(),
     }
 }
@@ -122,7 +124,11 @@ async fn put_config(Started(worker): Started, Path(name): Path<String>, JsonBody
 async fn save(worker: &Worker, config: Properties, how: Save) -> Reply<Response> {
     let name = config.get("name").map_or("", |name| name.trim()).to_owned();
     let is_new = worker.save(config, how).await.map_err(refused(&name))?;
-    let body = Json(info(worker, &find(worker, &name)?));
+    let stored = find(worker, &name)?;
+    let mut body = Json(info(worker, &stored));
+    if let warnings @ [_, ..] = &worker.advise(&stored.config).await[..] {
+        body["warnings"] = json!(warnings);
+    }
     let location = [(header::LOCATION, format!("/connectors/{}", utf8_percent_encode(&name, NON_ALPHANUMERIC)))];
     Ok(if is_new { (StatusCode::CREATED, location, body).into_response() } else { body.into_response() })
 }
@@ -161,9 +167,24 @@ async fn read_task_status(Started(worker): Started, Path((name, number)): Path<(
     Ok(Json(task_status(&find_task(&worker, &name, number)?)))
 }
 
-async fn delete(Started(worker): Started, Path(name): Path<String>) -> Reply<StatusCode> {
-    worker.delete(&name).await.map_err(refused(&name))?;
-    Ok(StatusCode::NO_CONTENT)
+async fn delete(
+    Started(worker): Started,
+    Path(name): Path<String>,
+    Query(parameters): Parameters,
+) -> Reply<StatusCode> {
+    let removal = if is_set(&parameters, "purge") {
+        Removal::Purge { force: is_set(&parameters, "force") }
+    } else {
+        Removal::KeepCapture
+    };
+    // On a task of its own, so that a client that hangs up cannot leave it half done.
+    let removing = tokio::spawn(async move { worker.delete(&name, removal).await.map_err(refused(&name)) });
+    removing.await.map_err(crate::connector::Error::from)?.map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn refresh(Started(worker): Started, Path(name): Path<String>) -> Reply {
+    worker.refresh_tables(&name).await.map_err(refused(&name))?;
+    Ok(Json(status(&worker, &find(&worker, &name)?)))
 }
 
 async fn change_state(

@@ -12,7 +12,7 @@ pub struct CatalogWatch {
     tables: Vec<TableName>,
     wildcards: Vec<TableRef>,
     fingerprint: String,
-    checked: Instant,
+    due: Instant,
 }
 
 impl CatalogWatch {
@@ -28,7 +28,7 @@ impl CatalogWatch {
                 || tables.iter().all(|table| !table.name.eq_ignore_ascii_case(&listed.name.text))
         };
         let wildcards = listed.iter().filter(is_wildcard).cloned().collect();
-        let mut watch = Self { tables, wildcards, fingerprint: String::new(), checked: Instant::now() };
+        let mut watch = Self { tables, wildcards, fingerprint: String::new(), due: Instant::now() + INTERVAL };
         watch.fingerprint = watch.look(session).await?;
         Ok(watch)
     }
@@ -48,8 +48,11 @@ impl CatalogWatch {
 
     /// Fails if anything has changed, so that a new task rebuilds the capture.
     pub async fn check(&mut self, session: &mut Session) -> Result<()> {
-        self.checked = Instant::now();
-        if self.look(session).await? == self.fingerprint {
+        let began = Instant::now();
+        let found = self.look(session).await?;
+        // With hundreds of tables a look is not cheap, and may take only a small share of the time.
+        self.due = Instant::now() + (began.elapsed() * 20).clamp(INTERVAL, INTERVAL * 15);
+        if found == self.fingerprint {
             Ok(())
         } else {
             Err(Fault::Outdated.error("a published table has changed; rebuilding its capture"))
@@ -57,6 +60,6 @@ impl CatalogWatch {
     }
 
     pub async fn check_if_due(&mut self, session: &mut Session) -> Result<()> {
-        if self.checked.elapsed() < INTERVAL { Ok(()) } else { self.check(session).await }
+        if Instant::now() < self.due { Ok(()) } else { self.check(session).await }
     }
 }

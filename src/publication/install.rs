@@ -31,6 +31,7 @@ pub async fn install(
     if existing.is_none() {
         state.id = Uuid::new_v4().to_string();
     }
+    state.source = Some(selected.table.name.clone());
     add_shape(session.dialect, selected, &mut state);
     let spec = trigger_spec(selected, &state);
 
@@ -54,16 +55,17 @@ pub async fn install(
         tracing::info!(table = ?selected.table.name.to_string(), publishing_table = ?selected.publishing.to_string(), "installed the triggers");
     }
     if selected.key.is_empty() {
-        context.report.warn(format!(
-            "{} has no key, so only its inserts are published; updates and deletes need key.columns",
-            selected.table.name
-        ));
         let has_published = receipt.is_some_and(|receipt| receipt.capture == state.id);
         if selected.config.settings.backfill && !state.backfill.copied && !has_published {
             copy_existing_rows(session, &spec, &mut claim).await?;
         }
     }
-    capture.blind_spots(session, &spec).await?.into_iter().for_each(|warning| context.report.warn(warning));
+    capture
+        .blind_spots(session, &spec)
+        .await?
+        .into_iter()
+        .chain(selected.advice())
+        .for_each(|warning| context.report.warn(warning));
     Ok(Installed { layout, state })
 }
 
@@ -71,7 +73,7 @@ pub async fn install(
 fn add_shape(dialect: &dyn Dialect, selected: &Selected, state: &mut CaptureState) {
     let mut columns = Vec::new();
     for column in &selected.columns {
-        let sql_type = dialect.capture().staging(column).sql_type;
+        let sql_type = dialect.capture().staging(&selected.table, column).sql_type;
         let earlier = state
             .shapes
             .iter()
@@ -194,7 +196,7 @@ async fn provide_publishing_table(
 async fn replace_triggers(session: &mut Session, spec: &TriggerSpec<'_>) -> Result<String> {
     let capture = session.dialect.capture();
     let replace = async {
-        capture.begin_exclusive(session, &spec.source.name).await?;
+        session.script(&capture.begin_exclusive(&spec.source.name, spec.publishing)).await?;
         if session.describe(&spec.source.name).await?.as_ref() != Some(spec.source) {
             return Err(Fault::Outdated.error("the table has just changed"));
         }
@@ -202,7 +204,7 @@ async fn replace_triggers(session: &mut Session, spec: &TriggerSpec<'_>) -> Resu
         for statement in &script {
             session.script(statement).await?;
         }
-        session.commit().await?;
+        session.script(&capture.end_exclusive()).await?;
         Ok(digest(&script))
     };
     replace.await.map_err(|error| error.context(format_args!("cannot install the triggers on {}", spec.source.name)))
@@ -217,13 +219,17 @@ fn digest(script: &[String]) -> String {
 async fn copy_existing_rows(session: &mut Session, spec: &TriggerSpec<'_>, claim: &mut Claim) -> Result<()> {
     let dialect = session.dialect;
     let copied = Opcode::Upsert as u8;
-    session.script(dialect.capture().begin_copy()).await?;
+    session.script(&dialect.capture().begin_copy()).await?;
     let mut sql = session.sql(&spec.insert_into(dialect, &spec.slots));
-    sql.push(" SELECT ").list(", ", &spec.slots, |sql, slot| match dialect.capture().staging(&slot.column).as_text {
-        true => sql.read(&slot.column.name, &slot.column.kind),
-        false => sql.push("t.").name(&slot.column.name),
-    });
-    session.execute(sql.push(&format!(", {copied}, {} FROM ", spec.shape)).rows_of(spec.source).done()).await?;
+    session
+        .execute(
+            sql.push(" SELECT ")
+                .push(&spec.values(dialect, &spec.slots, "t", copied))
+                .push(" FROM ")
+                .rows_of(spec.source)
+                .done(),
+        )
+        .await?;
     session
         .execute(
             session

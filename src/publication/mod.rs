@@ -8,6 +8,7 @@ mod drift;
 mod form;
 mod install;
 mod mutex;
+mod purge;
 mod receipt;
 mod selection;
 mod settings;
@@ -23,7 +24,9 @@ use async_trait::async_trait;
 #[cfg(test)]
 pub use settings::{ChildSettings, PublicationSettings, TableSettings};
 
-use crate::connector::{Backlog, Connector, Direction, Offset, Plugin, Result, Source, SourceConnector, TaskContext};
+use crate::connector::{
+    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext,
+};
 use crate::record::{Type, Value};
 use crate::sql::{PublishingLayout, Purpose, Session};
 use settings::Config;
@@ -42,6 +45,15 @@ impl SourceConnector for PublicationSource {
         Ok(Box::new(task::Task::start(&self.0, context, &offsets).await?))
     }
 
+    async fn advise(&self) -> Result<Vec<String>> {
+        let selected = selection::select(&mut self.0.database.connect(Purpose::Capture).await?, &self.0).await?;
+        Ok(selected.iter().filter_map(selection::Selected::advice).collect())
+    }
+
+    async fn purge(&self, context: &TaskContext, force: bool) -> Result<Purged> {
+        purge::purge(&mut self.0.database.connect(Purpose::Capture).await?, context, force).await
+    }
+
     async fn backlog(&self) -> Result<Vec<Backlog>> {
         let mut session = self.0.database.connect(Purpose::Capture).await?;
         let mut backlogs = Vec::new();
@@ -58,8 +70,8 @@ impl SourceConnector for PublicationSource {
 
 /// The age is by the database's clock, which also stamped the rows.
 async fn measure(session: &mut Session, layout: &PublishingLayout, backlog: &mut Backlog) -> Result<()> {
-    let mut sql = session.sql("SELECT count(*), min(t.");
-    sql.name(&layout.timestamp.name).push("), ").push(session.dialect.capture().now());
+    let mut sql = session.sql("SELECT count(*), min(");
+    sql.read(&layout.timestamp.name, &layout.timestamp.kind).push("), ").push(session.dialect.capture().now());
     staged::push_waiting(&mut sql, layout);
     for [count, oldest, now] in session.query_array(sql).await? {
         backlog.rows_waiting = count.as_int().unwrap_or(0).unsigned_abs();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::selection::Selected;
-use crate::connector::{Error, Result, TaskContext};
+use crate::connector::{Error, Fault, Result, TaskContext};
 use crate::record::{Field, Type, Value};
 use crate::sql::ddl::{ensure_table, short_text};
 use crate::sql::{ColumnType, Session, Sql, TableName, TableRef};
@@ -18,6 +18,8 @@ const FORMAT_VERSION: i64 = 1;
 pub struct CaptureState {
     /// New whenever the publishing table is.
     pub id: String,
+    /// The table that has the triggers.
+    pub source: Option<TableName>,
     /// Every column list that rows were staged with. `ADB_SHAPE` counts them from 1.
     pub shapes: Vec<Shape>,
     /// The type of each column of the publishing table that receives a source column.
@@ -59,7 +61,7 @@ pub struct BackfillOrder {
 /// One publishing table's row in the mutex table.
 pub struct Claim {
     table: TableName,
-    publishing: String,
+    pub publishing: TableName,
     pub state: CaptureState,
 }
 
@@ -77,11 +79,8 @@ impl Claim {
             ensure_table(session, &TableRef::from(&selected.publishing.sibling(TABLE)), &fields, &["publishing_table"])
                 .await?
                 .name;
-        let mut claim = Self { table, publishing: selected.publishing.name.clone(), state: CaptureState::default() };
-        let owner = format!(
-            "connector {} of group {} on Kafka cluster {}",
-            context.connector, context.group, context.kafka_cluster
-        );
+        let mut claim = Self { table, publishing: selected.publishing.clone(), state: CaptureState::default() };
+        let owner = owner(context);
         let (publishing, source) = (&selected.publishing, selected.table.name.to_string());
 
         let mut sql = session.sql("UPDATE ");
@@ -113,21 +112,59 @@ impl Claim {
                 claim.table
             )));
         }
-        if version != Value::Int(FORMAT_VERSION) {
+        claim.load(&version, &state)?;
+        Ok(claim)
+    }
+
+    /// Every publishing table in the database that this connector owns.
+    pub async fn all_of(session: &mut Session, context: &TaskContext) -> Result<Vec<Self>> {
+        let mut claims = Vec::new();
+        for (table, _) in
+            session.dialect.list_tables(session).await?.into_iter().filter(|(table, _)| table.name == TABLE)
+        {
+            let mut sql = session.sql("SELECT publishing_table, format_version, capture FROM ");
+            let rows = match session
+                .query_array(sql.table(&table).push(" WHERE owner = ").bind(owner(context)).done())
+                .await
+            {
+                // One that this account may not read holds nothing of its own.
+                Err(error) if error.fault == Fault::Misconfigured => continue,
+                rows => rows?,
+            };
+            for [publishing, version, state] in rows {
+                let mut claim = Self {
+                    publishing: table.sibling(publishing.into_text()),
+                    table: table.clone(),
+                    state: CaptureState::default(),
+                };
+                claim.load(&version, &state)?;
+                claims.push(claim);
+            }
+        }
+        Ok(claims)
+    }
+
+    fn load(&mut self, version: &Value, state: &Value) -> Result<()> {
+        let Self { publishing, table, .. } = self;
+        if *version != Value::Int(FORMAT_VERSION) {
             return Err(Error::setup(format!(
                 "{publishing} has format {}, but this version of rowferry reads {FORMAT_VERSION}; upgrade it",
                 version.to_text()
             )));
         }
-        claim.state = serde_json::from_str(&state.to_text()).map_err(|error| {
-            Error::setup(format!("the row of {publishing} in {} is damaged ({error}); restore it", claim.table))
-        })?;
-        Ok(claim)
+        let damaged =
+            |error| Error::setup(format!("the row of {publishing} in {table} is damaged ({error}); restore it"));
+        self.state = serde_json::from_str(&state.to_text()).map_err(damaged)?;
+        Ok(())
+    }
+
+    pub async fn release(self, session: &mut Session) -> Result<()> {
+        session.execute(self.own_row(session.sql("DELETE FROM ").table(&self.table)).done()).await.map(drop)
     }
 
     async fn insert(&self, session: &mut Session, source: String, owner: String) -> Result<()> {
         let values: [Value; 5] = [
-            self.publishing.as_str().into(),
+            self.publishing.name.as_str().into(),
             source.into(),
             owner.into(),
             FORMAT_VERSION.into(),
@@ -156,6 +193,10 @@ impl Claim {
     }
 
     fn own_row<'a>(&self, sql: &'a mut Sql) -> &'a mut Sql {
-        sql.push(" WHERE publishing_table = ").bind(self.publishing.as_str())
+        sql.push(" WHERE publishing_table = ").bind(self.publishing.name.as_str())
     }
+}
+
+fn owner(context: &TaskContext) -> String {
+    format!("connector {} of group {} on Kafka cluster {}", context.connector, context.group, context.kafka_cluster)
 }

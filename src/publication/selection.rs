@@ -31,6 +31,16 @@ impl Selected {
         names
     }
 
+    /// What the user should know from the start.
+    pub fn advice(&self) -> Option<String> {
+        self.key.is_empty().then(|| {
+            format!(
+                "{} has no key, so only its inserts are published; updates and deletes need key.columns",
+                self.table.name
+            )
+        })
+    }
+
     /// Whether the column lists let a column of this name through.
     pub fn wants(&self, name: &str) -> bool {
         self.columns.iter().any(|column| column.name == name) || is_listed(&self.config, name)

@@ -164,7 +164,9 @@ impl StagedRows {
                 break;
             }
             let mut sql = session.sql("SELECT t.");
-            sql.name(&self.layout.sequence.name).push(", t.").name(&self.layout.timestamp.name);
+            sql.name(&self.layout.sequence.name)
+                .push(", ")
+                .read(&self.layout.timestamp.name, &self.layout.timestamp.kind);
             let next = session.query_array(self.after(&mut sql, position, 1)).await?.pop();
             let stamp = next.and_then(|[sequence, staged_at]| stamp_of(&sequence, &staged_at));
             let Some(end) = stamp.and_then(|stamp| position.end_of_skipped_run(stamp)) else { break };
@@ -176,9 +178,10 @@ impl StagedRows {
     fn statement(&self, session: &Session, position: &Position, limit: usize) -> Sql {
         let mut sql = session.sql("SELECT ");
         sql.list(", ", &self.shapes[self.current].0.columns, |sql, column| sql.read(&column.slot, &column.kind));
-        for name in
-            [&self.layout.sequence.name, &self.layout.timestamp.name, &self.layout.opcode.name, adb::SHAPE, adb::DRIFT]
-        {
+        for column in [&self.layout.sequence, &self.layout.timestamp, &self.layout.opcode] {
+            sql.push(", ").read(&column.name, &column.kind);
+        }
+        for name in [adb::SHAPE, adb::DRIFT] {
             sql.push(", t.").name(name);
         }
         self.after(&mut sql, position, limit)

@@ -39,6 +39,10 @@ impl Value {
         })
     }
 
+    pub fn into_text(self) -> String {
+        if let Self::Text(text) = self { text } else { self.to_text().into_owned() }
+    }
+
     /// Written by hand because `serde_json` would round wide decimals.
     pub fn to_json(&self) -> String {
         let quoted = |text: &str| serde_json::Value::from(text).to_string();

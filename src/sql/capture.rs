@@ -77,6 +77,25 @@ impl TriggerSpec<'_> {
         let names = join(slots, ", ", |slot| dialect.quote(&slot.name));
         format!("INSERT INTO {} ({names}, {}, {})", dialect.qualify(self.publishing), adb::OPCODE, adb::SHAPE)
     }
+
+    /// The values for [`TriggerSpec::insert_into`], taken from `row`.
+    pub fn values(
+        &self,
+        dialect: &dyn super::Dialect,
+        slots: &[Slot],
+        row: &str,
+        opcode: impl std::fmt::Display,
+    ) -> String {
+        let value = |slot: &Slot| {
+            let column = format!("{row}.{}", dialect.quote(&slot.column.name));
+            if dialect.capture().staging(self.source, &slot.column).as_text {
+                format!("CAST({column} AS text)")
+            } else {
+                column
+            }
+        };
+        format!("{}, {opcode}, {}", join(slots, ", ", value), self.shape)
+    }
 }
 
 /// The name of a trigger or other object that serves `publishing`.
@@ -121,7 +140,7 @@ pub struct Drifted {
 
 #[async_trait]
 pub trait Capture: Send + Sync {
-    fn staging(&self, column: &Column) -> Staging;
+    fn staging(&self, table: &Table, column: &Column) -> Staging;
 
     /// `slots` are column definitions, ready for the statement.
     fn create_publishing_table(&self, name: &TableName, slots: &str) -> String;
@@ -132,11 +151,18 @@ pub trait Capture: Send + Sync {
     /// Whether triggers for `spec` exist and fire, whatever their content.
     async fn has_triggers(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<bool>;
 
-    /// Starts a transaction in which nobody writes to `source`, or fails soon if it is busy.
-    async fn begin_exclusive(&self, session: &mut Session, source: &TableName) -> Result<()>;
+    /// The statements that remove the triggers and their helpers, if they exist.
+    fn removal_script(&self, source: &TableName, publishing: &TableName) -> Vec<String>;
+
+    /// Keeps all writers out of `source`, or fails soon if it is busy. `publishing` can then be read as `t`.
+    fn begin_exclusive(&self, source: &TableName, publishing: &TableName) -> String;
+
+    fn end_exclusive(&self) -> String {
+        "COMMIT".to_owned()
+    }
 
     /// Starts a transaction that writes, and sees one snapshot.
-    fn begin_copy(&self) -> &'static str;
+    fn begin_copy(&self) -> String;
 
     /// Changes that the triggers cannot see, in words for the operator.
     async fn blind_spots(&self, _session: &mut Session, _spec: &TriggerSpec<'_>) -> Result<Vec<String>> {

@@ -23,12 +23,14 @@ pub enum TableKind {
     View,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct UniqueKey {
     /// Empty for an index on expressions or on some of the rows.
     pub columns: Vec<String>,
     pub primary: bool,
     pub deferrable: bool,
+    /// Whether it covers only the start of a column.
+    pub by_prefix: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,6 +54,8 @@ pub struct Column {
     pub computed: bool,
     /// An insert may set it, but an update may not.
     pub write_once: bool,
+    /// Different values can compare as equal, as `a1` and `A1` do under some collations.
+    pub is_loose: bool,
     /// The digits after the point that a number or a time keeps, where its type does not say.
     pub fraction_digits: Option<i32>,
     /// The dialect's own notes: the type to cast a bound value to, and how to compare with one.
@@ -80,6 +84,7 @@ impl Column {
             has_default: false,
             computed: false,
             write_once: false,
+            is_loose: false,
             fraction_digits: None,
             cast: String::new(),
             comparison: String::new(),

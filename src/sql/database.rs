@@ -3,12 +3,11 @@ use std::time::Duration;
 
 use super::dialect::{Endpoint, Login};
 use super::session::within;
-use super::{Dialect, Purpose, Session, postgres, sqlite};
+use super::{Dialect, Purpose, Session, mysql, postgres, sqlite};
 use crate::config::{Reader, Secret, Settings, settings};
 use crate::connector::Result;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const SUPPORTED: &str = "postgresql://user@host/database or sqlite:path/to/file.db";
+const SUPPORTED: &str = "postgresql://user@host/database, mysql://user@host/database or sqlite:path/to/file.db";
 
 settings! {
     pub struct ConnectionSettings {
@@ -48,7 +47,7 @@ impl Database {
     }
 
     pub async fn connect(&self, purpose: Purpose) -> Result<Session> {
-        let driver = within(CONNECT_TIMEOUT.min(self.timeout), self.endpoint.connect(purpose, self.timeout)).await;
+        let driver = within(self.timeout, self.endpoint.connect(purpose, self.timeout)).await;
         let driver =
             driver.map_err(|error| error.context(format_args!("cannot connect to {}", self.endpoint.address())))?;
         Ok(Session::new(self.dialect, driver, self.timeout))
@@ -59,7 +58,7 @@ fn dialect_of(url: &str) -> Result<&'static dyn Dialect, String> {
     let unsupported = match url.split(':').next().unwrap_or_default().to_ascii_lowercase().as_str() {
         "postgresql" | "postgres" => return Ok(&postgres::Postgres),
         "sqlite" => return Ok(&sqlite::Sqlite),
-        "mysql" | "mariadb" => "MySQL or MariaDB",
+        "mysql" | "mysql+srv" | "mariadb" => return Ok(&mysql::MySql),
         "oracle" => "Oracle",
         "sqlserver" | "mssql" | "jtds" => "SQL Server",
         "db2" | "as400" => "Db2",

@@ -16,6 +16,17 @@ pub fn short_text(name: &str, length: u32, optional: bool) -> Field {
 ///
 /// It looks first, so that an account with no right to create can use a table that was made for it.
 pub async fn ensure_table(session: &mut Session, table: &TableRef, fields: &[Field], key: &[&str]) -> Result<Table> {
+    ensure_indexed_table(session, table, fields, key, &[]).await
+}
+
+/// A new table also gets an index on `lookup`, unless its key starts with those columns.
+pub async fn ensure_indexed_table(
+    session: &mut Session,
+    table: &TableRef,
+    fields: &[Field],
+    key: &[&str],
+    lookup: &[&str],
+) -> Result<Table> {
     if let Some(found) = session.find(table).await? {
         return Ok(found);
     }
@@ -24,7 +35,7 @@ pub async fn ensure_table(session: &mut Session, table: &TableRef, fields: &[Fie
     sql.table(&name).push(" (").list(", ", fields, |sql, field| {
         let in_key = key.contains(&field.name.as_str());
         let constraint = if in_key || !field.optional { " NOT NULL" } else { "" };
-        let ty = sql.dialect.column_type(field, in_key);
+        let ty = sql.dialect.column_type(field, in_key || lookup.contains(&field.name.as_str()));
         sql.name(&field.name).push(" ").push(&ty).push(constraint)
     });
     if !key.is_empty() {
@@ -32,10 +43,14 @@ pub async fn ensure_table(session: &mut Session, table: &TableRef, fields: &[Fie
     }
     sql.push(")").push(session.dialect.table_options());
     run(session, &sql.text).await.map_err(|error| error.context(format_args!("cannot create the table {name}")))?;
+    if !key.starts_with(lookup) {
+        create_index(session, &name, lookup).await?;
+    }
+    tracing::info!(table = ?name.to_string(), "created the table");
     session.require(table, "its name, which the database has changed").await
 }
 
-pub async fn create_index(session: &mut Session, table: &TableName, columns: &[&str]) -> Result<()> {
+async fn create_index(session: &mut Session, table: &TableName, columns: &[&str]) -> Result<()> {
     let mut sql = session.sql("CREATE INDEX ");
     sql.name(&shorten(&table.name, "_parent"))
         .push(" ON ")

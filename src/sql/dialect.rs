@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use super::session::Driver;
 use super::{Capture, Column, ColumnType, Session, Sql, Table, TableName};
 use crate::connector::Result;
-use crate::record::{Field, Value};
+use crate::record::{Field, Type, Value};
 
 /// All that differs between databases. Connectors see only this.
 #[async_trait]
@@ -52,11 +52,11 @@ pub trait Dialect: Send + Sync {
     /// Users' tables, each with whether a name without a schema finds it.
     async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>>;
 
-    /// Text that changes whenever the columns, keys or triggers of `tables` do. One cheap query.
+    /// Text that changes whenever the columns, keys or triggers of `tables` do. It is cheap.
     async fn fingerprint(&self, session: &mut Session, tables: &[TableName]) -> Result<String>;
 
     /// The type of a new column for `field`.
-    fn column_type(&self, field: &Field, in_key: bool) -> String;
+    fn column_type(&self, field: &Field, is_indexed: bool) -> String;
 
     /// What follows the column list of `CREATE TABLE`.
     fn table_options(&self) -> &'static str {
@@ -65,10 +65,20 @@ pub trait Dialect: Send + Sync {
 
     // Transactions
 
-    fn begin_write(&self) -> &'static str;
+    fn begin_write(&self) -> String;
 
     /// Starts a read that sees one snapshot of `tables` throughout.
     fn begin_snapshot(&self, tables: &[&TableName]) -> String;
+
+    /// `verb` is COMMIT or ROLLBACK.
+    fn end_transaction(&self, verb: &str) -> String {
+        verb.to_owned()
+    }
+
+    /// What ends a SELECT so that it locks the rows of `t`.
+    fn for_update(&self) -> &'static str {
+        " FOR UPDATE"
+    }
 
     /// `ddl`, made to give up rather than keep others queued behind its wait for a lock.
     fn with_short_lock_wait(&self, ddl: &str) -> String {
@@ -90,7 +100,7 @@ pub trait Dialect: Send + Sync {
     }
 
     /// The last step of [`fit`](super::fit): refuses what this database would silently change.
-    fn narrow(&self, value: Value, _column: &Column) -> Result<Value, String> {
+    fn narrow(&self, value: Value, _from: &Type, _column: &Column) -> Result<Value, String> {
         Ok(value)
     }
 
@@ -104,6 +114,11 @@ pub trait Dialect: Send + Sync {
     /// Writes `rows` as a table `r`, with columns `c0`, `c1`, ... and `n`, which counts from 1.
     fn push_rows(&self, sql: &mut Sql, columns: &[Column], rows: &[&[Value]]);
 
+    /// What joins `r` to a table.
+    fn join_keyword(&self) -> &'static str {
+        " JOIN "
+    }
+
     fn insert(&'static self, table: &Table, columns: &[Column], rows: &[&[Value]], on_conflict: OnConflict) -> Sql;
 
     /// Whether [`OnConflict::Update`] on these columns touches only the row that has them.
@@ -112,7 +127,7 @@ pub trait Dialect: Send + Sync {
     }
 
     /// Updates the rows whose first `key_len` columns match.
-    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, rows: &[&[Value]]) -> Sql;
+    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, rows: &[&[Value]]) -> Vec<Sql>;
 
     fn delete(&'static self, table: &Table, key: &[Column], rows: &[&[Value]]) -> Sql;
 

@@ -21,7 +21,7 @@ pub fn fit(dialect: &dyn Dialect, value: Value, from: &Type, column: &Column) ->
     let fitted = convert(value, &column.kind.ty).map_err(|value| format!("cannot hold {}", sample(&value)));
     let fitted = fitted
         .and_then(|value| check_limits(&value, column).map(|()| value))
-        .and_then(|value| dialect.narrow(value, column));
+        .and_then(|value| dialect.narrow(value, from, column));
     fitted.map_err(|reason| format!("column {:?} ({}) {reason}", column.name, column.kind.sql))
 }
 

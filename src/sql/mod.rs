@@ -7,6 +7,7 @@ mod database;
 pub mod ddl;
 mod dialect;
 mod fit;
+mod mysql;
 mod names;
 mod postgres;
 pub mod rows;

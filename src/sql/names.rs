@@ -8,7 +8,7 @@ use super::Dialect;
 use crate::config::{Parse, split_list};
 
 /// A table's name, spelled as in the catalog.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct TableName {
     /// None for the connection's default schema, and where the database has no schemas.
     pub schema: Option<String>,

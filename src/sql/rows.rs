@@ -55,9 +55,11 @@ pub async fn upsert(
     let having = |wanted: bool| -> Vec<&[Value]> {
         rows.iter().zip(&exists).filter(|(_, found)| **found == wanted).map(|(row, _)| *row).collect()
     };
-    if columns[key_len..].iter().any(|column| !column.write_once) {
+    if updated_columns(columns, key_len).next().is_some() {
         for chunk in chunks(session, columns.len(), &having(true)) {
-            session.execute(session.dialect.update(table, columns, key_len, chunk)).await?;
+            for statement in session.dialect.update(table, columns, key_len, chunk) {
+                session.execute(statement).await?;
+            }
         }
     }
     insert(session, table, columns, &having(false), OnConflict::Fail).await
@@ -70,6 +72,29 @@ pub async fn delete(session: &mut Session, table: &Table, key: &[Column], rows: 
     Ok(())
 }
 
+/// Which of `rows` have a key that matches a stored one without being the same, as `A1` matches `a1`.
+/// The stored rows stay locked, so that the answer holds for the rest of the transaction.
+pub async fn loose_matches(
+    session: &mut Session,
+    table: &Table,
+    key: &[Column],
+    rows: &[&[Value]],
+) -> Result<Vec<bool>> {
+    let mut verdicts = vec![None; rows.len()];
+    if key.iter().any(|column| column.is_loose) {
+        for (index, stored) in
+            select_matching(session, Matching { lock: true, ..Matching::all(table, key, key) }, rows).await?.rows
+        {
+            let differs = key
+                .iter()
+                .zip(stored.iter().zip(rows[index]))
+                .any(|(column, (stored, given))| column.is_loose && stored.to_text() != given.to_text());
+            *verdicts[index].get_or_insert(true) &= differs;
+        }
+    }
+    Ok(verdicts.into_iter().map(|verdict| verdict == Some(true)).collect())
+}
+
 /// A read of the rows of `table` whose columns `on` equal one of many tuples.
 #[derive(Clone, Copy)]
 pub struct Matching<'a> {
@@ -79,11 +104,13 @@ pub struct Matching<'a> {
     /// Columns, each with whether it sorts downwards.
     pub order_by: &'a [(String, bool)],
     pub budget: usize,
+    /// Whether to lock the rows until the transaction ends.
+    pub lock: bool,
 }
 
 impl<'a> Matching<'a> {
     pub fn all(table: &'a Table, on: &'a [Column], select: &'a [Column]) -> Self {
-        Self { table, on, select, order_by: &[], budget: usize::MAX }
+        Self { table, on, select, order_by: &[], budget: usize::MAX, lock: false }
     }
 }
 
@@ -125,11 +152,15 @@ fn matching_statement(session: &Session, read: Matching, tuples: &[&[Value]]) ->
         sql.read(&column.name, &column.kind).push(", ");
     }
     session.dialect.push_rows(sql.push("r.n FROM "), read.on, tuples);
-    sql.push(" JOIN ").rows_of(read.table).push(" ON ").matches_rows(read.on).push(" ORDER BY r.n");
+    sql.push(session.dialect.join_keyword())
+        .rows_of(read.table)
+        .push(" ON ")
+        .matches_rows(read.on)
+        .push(" ORDER BY r.n");
     for (column, descending) in read.order_by {
         sql.push(", t.").name(column).push(if *descending { " DESC" } else { "" });
     }
-    sql.plan_each_time = true;
+    sql.push(if read.lock { session.dialect.for_update() } else { "" }).plan_each_time = true;
     sql
 }
 
@@ -141,12 +172,19 @@ pub fn conform(session: &Session, row: &mut [Value], columns: &[Column]) -> Resu
     Ok(())
 }
 
+/// What an update sets, with each column's index. That includes a key column whose match may differ from it.
+pub(super) fn updated_columns(columns: &[Column], key_len: usize) -> impl Iterator<Item = (usize, &Column)> {
+    columns
+        .iter()
+        .enumerate()
+        .filter(move |(index, column)| !column.write_once && (*index >= key_len || column.is_loose))
+}
+
 /// The standard `ON CONFLICT` clause.
 pub(super) fn push_on_conflict(sql: &mut Sql, columns: &[Column], on_conflict: OnConflict) {
     let OnConflict::Update { key_len } = on_conflict else { return };
-    let (key, others) = columns.split_at(key_len);
-    sql.push(" ON CONFLICT (").names(key).push(") DO ");
-    let mut updated = others.iter().filter(|column| !column.write_once).peekable();
+    sql.push(" ON CONFLICT (").names(&columns[..key_len]).push(") DO ");
+    let mut updated = updated_columns(columns, key_len).map(|(_, column)| column).peekable();
     if updated.peek().is_none() {
         sql.push("NOTHING");
     } else {
@@ -157,7 +195,7 @@ pub(super) fn push_on_conflict(sql: &mut Sql, columns: &[Column], on_conflict: O
 
 /// The standard `UPDATE ... FROM`.
 pub(super) fn update_from(mut sql: Sql, table: &Table, columns: &[Column], key_len: usize, rows: &[&[Value]]) -> Sql {
-    let updated = columns.iter().enumerate().skip(key_len).filter(|(_, column)| !column.write_once);
+    let updated = updated_columns(columns, key_len);
     sql.push("UPDATE ").rows_of(table).push(" SET ");
     sql.list(", ", updated, |sql, (index, column)| sql.name(&column.name).push(&format!(" = r.c{index}")));
     sql.dialect.push_rows(sql.push(" FROM "), columns, rows);

@@ -2,9 +2,13 @@
 //!
 //! A general URL parser takes only one host. No error repeats any part that could hold a password.
 
+use std::time::Duration;
+
 use percent_encoding::percent_decode_str;
 
 use super::dialect::Login;
+use super::session::within;
+use crate::connector::{Fault, Result};
 
 #[derive(Debug, PartialEq)]
 pub struct ServerUrl {
@@ -14,6 +18,7 @@ pub struct ServerUrl {
     pub database: Option<String>,
     /// All but `user` and `password`.
     pub parameters: Vec<(String, String)>,
+    connect_timeout: Duration,
 }
 
 const ESCAPE_ADVICE: &str = "percent-encode any of / ? # & @ in a password, or give it as connection.password";
@@ -36,6 +41,7 @@ impl ServerUrl {
             password: decode_unless_empty(password)?,
             database: decode_unless_empty(path)?,
             parameters: Vec::new(),
+            connect_timeout: Duration::from_secs(if hosts.contains(',') { 3 } else { 10 }),
         };
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             let well_formed =
@@ -53,6 +59,28 @@ impl ServerUrl {
         parsed.user = login.user.map(str::to_owned).or(parsed.user);
         parsed.password = login.password.map(str::to_owned).or(parsed.password);
         Ok(parsed)
+    }
+
+    /// For each host. Zero, which drivers take for no limit, leaves ours.
+    pub fn limit_connecting(&mut self, timeout: Duration) {
+        if !timeout.is_zero() {
+            self.connect_timeout = timeout.min(Duration::from_secs(600));
+        }
+    }
+
+    /// Tries the hosts in order. If none takes us, the error is the last one's.
+    pub async fn first_to_answer<'a, T, F: Future<Output = Result<T>>>(
+        &'a self,
+        connect: impl Fn(&'a str, u16) -> F,
+    ) -> Result<T> {
+        let mut failure = Fault::Unavailable.error("the URL names no host");
+        for (host, port) in &self.hosts {
+            match within(self.connect_timeout, connect(host, *port)).await {
+                Ok(connected) => return Ok(connected),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
     }
 
     pub fn address(&self) -> String {

@@ -46,7 +46,7 @@ impl Rows {
 
 /// A connection with a deadline on every call.
 ///
-/// It may be used again only after an error of the record class, and then only after a rollback.
+/// After an error it may be used again only if the server refused a row or a lock, and only after a rollback.
 pub struct Session {
     pub dialect: &'static dyn Dialect,
     driver: Box<dyn Driver>,
@@ -93,15 +93,15 @@ impl Session {
     }
 
     pub async fn begin(&mut self) -> Result<()> {
-        self.script(self.dialect.begin_write()).await
+        self.script(&self.dialect.begin_write()).await
     }
 
     pub async fn commit(&mut self) -> Result<()> {
-        self.script("COMMIT").await
+        self.script(&self.dialect.end_transaction("COMMIT")).await
     }
 
     pub async fn rollback(&mut self) -> Result<()> {
-        self.script("ROLLBACK").await
+        self.script(&self.dialect.end_transaction("ROLLBACK")).await
     }
 
     pub async fn describe(&mut self, table: &TableName) -> Result<Option<Table>> {
@@ -141,3 +141,17 @@ pub(super) fn classify(error: sqlx::Error, by_server: fn(&dyn sqlx::error::Datab
         _ => Fault::Unknown.error(error.to_string()),
     }
 }
+
+/// Binds one value for a driver that needs no types from us. A macro, because each driver's query is its own type.
+macro_rules! bind_plainly {
+    () => {
+        |query, bind| match bind {
+            Bind::Value(Value::Null) => query.bind(None::<String>),
+            Bind::Value(Value::Int(number)) => query.bind(number),
+            Bind::Value(Value::Float64(number)) => query.bind(number),
+            Bind::Value(Value::Bytes(bytes)) | Bind::Encoded(_, bytes) => query.bind(bytes),
+            Bind::Value(other) => query.bind(other.into_text()),
+        }
+    };
+}
+pub(super) use bind_plainly;

@@ -65,7 +65,13 @@ fn says_everything(plan: &TablePlan, image: &Image) -> bool {
 
 impl Round<'_> {
     async fn run(self, session: &mut Session, mode: InsertMode) -> Result<()> {
-        for (plan, images) in by_plan(self.deletes) {
+        for (plan, mut images) in by_plan(self.deletes) {
+            // When `A1` becomes `a1`, the new row may arrive first, and the old key's tombstone must not take it.
+            let mut is_another_row =
+                rows::loose_matches(session, &plan.root.table, &plan.root.columns, &values_of(&images))
+                    .await?
+                    .into_iter();
+            images.retain(|_| is_another_row.next() != Some(true));
             clear_children(session, plan, &images, true).await?;
             rows::delete(session, &plan.root.table, &plan.root.columns, &values_of(&images)).await?;
         }

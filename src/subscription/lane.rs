@@ -16,6 +16,8 @@ use super::settings::Config;
 use crate::connector::{Class, Error, Fault, Report, Result, SinkRecord};
 use crate::sql::Session;
 
+const DEADLOCK_RETRIES: usize = 3;
+
 pub enum Message {
     /// The permit is their share of the queue's memory.
     Records(Vec<(SinkRecord, Planned)>, OwnedSemaphorePermit),
@@ -95,7 +97,7 @@ impl Lane {
     async fn commit(&mut self, changes: &mut [Change]) -> Result<()> {
         let mut parts = vec![changes];
         while let Some(part) = parts.pop() {
-            let outcome = self.try_commit(part).await.inspect_err(|error| {
+            let outcome = self.try_commit_patiently(part).await.inspect_err(|error| {
                 if error.fault == Fault::Timeout {
                     self.shared.guards.timed_out(part.len());
                 }
@@ -121,6 +123,18 @@ impl Lane {
             }
         }
         Ok(())
+    }
+
+    /// The loser of a deadlock tries again at once, which is cheaper than a new task.
+    async fn try_commit_patiently(&mut self, changes: &[Change]) -> Result<Option<Refusal>> {
+        for _ in 0..DEADLOCK_RETRIES {
+            match self.try_commit(changes).await {
+                Err(error) if error.fault == Fault::Contention => self.session.rollback().await?,
+                outcome => return outcome,
+            }
+            self.shared.report.count("lock_conflicts", 1);
+        }
+        self.try_commit(changes).await
     }
 
     /// One transaction, with the offsets first so that a fenced task stops before it writes.

@@ -49,6 +49,7 @@ pub async fn plan_for(
                 &name,
                 &fields,
                 &fields[..key_len].iter().map(|(_, field)| field.name.as_str()).collect::<Vec<_>>(),
+                &[],
             )
             .await?
         }
@@ -74,9 +75,7 @@ fn key_fields(config: &Config, topic: &str, key: &Value, value: Option<&Schema>)
     let named = &config.settings.key_fields;
     match (config.settings.key_mode, key) {
         (KeyMode::None, _) => Ok(Vec::new()),
-        (KeyMode::RecordKey, Value::Null) => Err(Error::setup(format!(
-            "a record of {topic} has no key, which pk.mode=record_key needs. Give the source key.columns, or set pk.mode=none and insert.mode=insert"
-        ))),
+        (KeyMode::RecordKey, Value::Null) => Err(Fault::BadValue.error(no_key(topic))),
         (KeyMode::RecordKey, Value::Row(row)) => {
             let field = |place: usize| (Source::KeyField(place), row.schema.fields[place].clone());
             let place_of = |name: &String| {
@@ -103,6 +102,12 @@ fn key_fields(config: &Config, topic: &str, key: &Value, value: Option<&Schema>)
     }
 }
 
+pub fn no_key(topic: &str) -> String {
+    format!(
+        "a record of {topic} has no key, which pk.mode=record_key needs. Give the source key.columns, or set pk.mode=none and insert.mode=insert"
+    )
+}
+
 /// The fields that become columns. They are optional, so that a source may later drop one.
 fn own_fields<'a>(config: &'a Config, level: &'a Level) -> impl Iterator<Item = (Source, Field)> + 'a {
     let fields = level.schema.into_iter().flat_map(|schema| schema.fields.iter().enumerate());
@@ -116,11 +121,15 @@ fn missing_table(name: &TableRef, setting: &str) -> Error {
     Error::setup(format!("there is no table {name}; create it, correct {setting}, or set auto.create=true"))
 }
 
-async fn create(session: &mut Session, name: &TableRef, fields: &Fields, key: &[&str]) -> Result<Table> {
+async fn create(
+    session: &mut Session,
+    name: &TableRef,
+    fields: &Fields,
+    key: &[&str],
+    lookup: &[&str],
+) -> Result<Table> {
     let fields: Vec<Field> = fields.iter().map(|(_, field)| field.clone()).collect();
-    let table = ddl::ensure_table(session, name, &fields, key).await?;
-    tracing::info!(table = ?table.name.to_string(), "created the table");
-    Ok(table)
+    ddl::ensure_indexed_table(session, name, &fields, key, lookup).await
 }
 
 fn plan_table<'a>(
@@ -258,9 +267,5 @@ async fn create_child(session: &mut Session, parent: &TablePlan, child: &Child<(
     key.sort_unstable();
     let key: Vec<&str> = key.into_iter().map(|(_, name)| name).collect();
     let join: Vec<&str> = join.iter().map(String::as_str).collect();
-    let table = create(session, &child.link.table, &fields, &key).await?;
-    if !key.starts_with(&join) {
-        ddl::create_index(session, &table.name, &join).await?;
-    }
-    Ok(table)
+    create(session, &child.link.table, &fields, &key, &join).await
 }

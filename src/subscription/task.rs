@@ -14,8 +14,9 @@ use super::guards::Guards;
 use super::lane::{Lane, Message, Shared};
 use super::offsets::{self, Move, Offsets, Taken};
 use super::planner::{Kind, Planned, Planner};
-use super::settings::Config;
-use crate::connector::{Claim, Error, Fault, Result, Sink, SinkBatch, SinkRecord, TaskContext};
+use super::settings::{Config, KeyMode};
+use super::target;
+use crate::connector::{Claim, Error, Fault, Result, Sink, SinkBatch, SinkRecord, Start, TaskContext};
 use crate::sql::{Purpose, Session};
 
 struct LaneHandle {
@@ -39,6 +40,8 @@ pub struct Task {
     taken: Vec<Taken>,
     /// For each claim, the kind of its last key.
     key_kinds: Vec<Option<Kind>>,
+    /// Those that need keys, and of which nothing has been applied and no key seen.
+    unproven_topics: Vec<Arc<str>>,
     lanes: Vec<LaneHandle>,
     running: JoinSet<Result<()>>,
     memory: Arc<Semaphore>,
@@ -79,7 +82,17 @@ impl Task {
             running.spawn(lane.run(messages).in_current_span());
             lanes.push(LaneHandle { inbox, dealt: Vec::new(), sent: 0, done });
         }
+        let mut unproven_topics: Vec<Arc<str>> = claims.iter().map(|claim| claim.partition.topic.clone()).collect();
+        unproven_topics.dedup();
+        let has_progressed = |topic: &Arc<str>| {
+            claims
+                .iter()
+                .zip(&taken)
+                .any(|(claim, taken)| claim.partition.topic == *topic && claim.start != Start::StoredOr(taken.floor))
+        };
+        unproven_topics.retain(|topic| config.settings.key_mode != KeyMode::None && !has_progressed(topic));
         Ok(Self {
+            unproven_topics,
             shared,
             session,
             planner: Planner::new(config.clone()),
@@ -91,6 +104,22 @@ impl Task {
             memory: Arc::new(Semaphore::new(config.settings.queue_bytes.get())),
             milestones: VecDeque::new(),
         })
+    }
+
+    /// One record without a key is a dead letter. A topic that has shown no key at all is the wrong topic for these settings.
+    fn check_topics_have_keys(&mut self, records: &[SinkRecord]) -> Result<()> {
+        let claims = &self.shared.offsets.claims;
+        if self.unproven_topics.is_empty() {
+            return Ok(());
+        }
+        for record in records.iter().filter(|record| record.key.is_some()) {
+            self.unproven_topics.retain(|topic| *topic != claims[record.claim].partition.topic);
+        }
+        let mut topics =
+            records.iter().filter(|record| record.decoded.is_ok()).map(|record| &claims[record.claim].partition.topic);
+        topics
+            .find(|topic| self.unproven_topics.contains(topic))
+            .map_or(Ok(()), |topic| Err(Error::setup(target::no_key(topic))))
     }
 
     async fn plan(&mut self, record: &SinkRecord) -> Result<Planned> {
@@ -144,6 +173,7 @@ impl Task {
 #[async_trait]
 impl Sink for Task {
     async fn put(&mut self, batch: SinkBatch) -> Result<()> {
+        self.check_topics_have_keys(&batch.records)?;
         for record in batch.records {
             let hash = lane_hash(&record, self.shared.offsets.claims[record.claim].partition.number);
             if !self.taken[record.claim].is_applied(record.offset, hash) {

@@ -6,6 +6,7 @@ pub mod lag;
 mod offsets;
 #[cfg(test)]
 mod reference;
+mod removal;
 mod runner;
 mod settings;
 mod sink_loop;
@@ -20,11 +21,12 @@ use parking_lot::Mutex;
 
 pub use configs::{Stored, TargetState};
 pub use definition::Definition;
+pub use removal::Removal;
 pub use settings::WorkerConfig;
 pub use status::{State, TaskId, TaskStatus};
 
 use crate::config::{Problems, Properties, secrets};
-use crate::connector::{Error, Result};
+use crate::connector::{Connector, Error, Fault, Report, Result, TaskContext};
 use crate::convert::{Converter, Registry, Side};
 use crate::kafka::{Cluster, Log, Tuning};
 use crate::registry::BuiltInRegistry;
@@ -48,6 +50,14 @@ pub struct Services {
 }
 
 impl Services {
+    fn context(&self, connector: &str, report: Arc<dyn Report>) -> TaskContext {
+        TaskContext {
+            connector: connector.to_owned(),
+            group: self.config.group().to_owned(),
+            kafka_cluster: self.cluster_id.clone(),
+            report,
+        }
+    }
     /// The converters for keys and for values.
     fn converters(&self, definition: &Definition) -> Result<(Converter, Converter)> {
         let built_in: Arc<dyn Registry> = self.registry.clone();
@@ -69,6 +79,8 @@ pub enum Refusal {
     Invalid(Problems),
     Exists,
     NotFound,
+    /// Not in the connector's present state.
+    Conflict(String),
     Failed(Error),
 }
 
@@ -187,11 +199,48 @@ impl Worker {
         Ok(self.refresh().await?)
     }
 
-    pub async fn delete(&self, name: &str) -> Result<(), Refusal> {
-        let _changing = self.changing.lock().await;
-        self.connector(name)?;
-        self.services.configs.remove(name).await?;
-        Ok(self.refresh().await?)
+    /// Cautions about a source's tables. A database that is slow or wrong is left for the task to report.
+    pub async fn advise(&self, config: &Properties) -> Vec<String> {
+        let Ok(Definition { connector: Connector::Source(source), .. }) = self.define(config) else {
+            return Vec::new();
+        };
+        tokio::time::timeout(Duration::from_secs(2), source.advise())
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default()
+    }
+
+    /// Restarts the tasks, which read their tables anew, and waits until they have.
+    pub async fn refresh_tables(&self, name: &str) -> Result<(), Refusal> {
+        if self.connector(name)?.state != TargetState::Running {
+            return Err(Refusal::Conflict(format!(
+                "Connector {name} is not running; it reads its tables anew when it is resumed"
+            )));
+        }
+        self.restart(name, |_, _| true)?;
+        let has_started = |status: &TaskStatus| status.state != State::Restarting && status.state != State::Unassigned;
+        self.until_tasks(name, has_started).await?;
+        match self
+            .statuses(name)
+            .into_iter()
+            .find(|(_, status)| status.retries > 0)
+            .and_then(|(_, status)| status.trace)
+        {
+            Some(reason) => Err(Error::setup(reason).into()),
+            None => Ok(()),
+        }
+    }
+
+    async fn until_tasks(&self, name: &str, is_ready: impl Fn(&TaskStatus) -> bool) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(90);
+        while !self.statuses(name).iter().all(|(_, status)| is_ready(status)) {
+            if Instant::now() > deadline {
+                return Err(Fault::Timeout.error(format!("the tasks of {name} did not answer in time; see its status")));
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
     }
 
     /// Restarts the connector's tasks that `chosen` picks.

@@ -67,8 +67,7 @@ impl Runner {
     }
 
     pub fn context(self: &Arc<Self>) -> TaskContext {
-        let (group, kafka_cluster) = (self.services.config.group().to_owned(), self.services.cluster_id.clone());
-        TaskContext { connector: self.id.connector.clone(), group, kafka_cluster, report: self.clone() }
+        self.services.context(&self.id.connector, self.clone())
     }
 
     /// A task that has been told to stop no longer speaks for its id.

@@ -15,7 +15,6 @@ on_databases!(
     a_second_connector_on_a_table_needs_its_own_publishing_table,
     a_foreign_table_is_never_taken_for_a_publishing_table,
     wildcards_pick_up_new_tables_but_never_our_own,
-    a_row_that_the_applications_trigger_rewrites_arrives_in_its_final_state,
     a_table_with_no_key_publishes_each_row_once,
     a_backlog_larger_than_a_batch_keeps_its_order,
 );
@@ -102,6 +101,8 @@ async fn wildcards_pick_up_new_tables_but_never_our_own(kind: Kind) {
     );
 }
 
+// A trigger on MySQL cannot write its own table.
+on_databases!(a_row_that_the_applications_trigger_rewrites_arrives_in_its_final_state: postgres Postgres, sqlite Sqlite);
 async fn a_row_that_the_applications_trigger_rewrites_arrives_in_its_final_state(kind: Kind) {
     let (worker, source, target) = (Worker::start().await, Db::new(kind, BIN).await, Db::new(kind, BIN).await);
     source.run("INSERT INTO bin VALUES ('A1', 1), ('B2', 1), ('C3', 1)").await;
@@ -115,7 +116,7 @@ async fn a_row_that_the_applications_trigger_rewrites_arrives_in_its_final_state
             Kind::Postgres => format!(
                 "CREATE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {fix}; RETURN NULL; END $$; {head} EXECUTE FUNCTION {name}()"
             ),
-            Kind::Sqlite => format!("{head} BEGIN {fix}; END"),
+            _ => format!("{head} BEGIN {fix}; END"),
         }
     };
     source.run(&create("a_fix", 10)).await;
@@ -134,8 +135,11 @@ async fn a_table_with_no_key_publishes_each_row_once(kind: Kind) {
     let (worker, source, target) =
         (Worker::start().await, Db::new(kind, "CREATE TABLE note (body text)").await, Db::new(kind, "").await);
     source.run("INSERT INTO note VALUES ('old'), ('old')").await;
-    worker.publish(&source, "note", json!({})).await;
-    assert!(worker.task("out").await["warnings"][0].as_str().unwrap().contains("need key.columns"));
+    let (_, registered) =
+        worker.call("PUT", &worker.path("out", "/config"), worker.source_config(&source, "note", json!({}))).await;
+    assert!(registered["warnings"].to_string().contains("need key.columns"), "{registered}");
+    worker.until_healthy("out").await;
+    assert!(worker.task("out").await["warnings"].to_string().contains("need key.columns"));
     source.run("INSERT INTO note VALUES ('new'); UPDATE note SET body = 'unseen'").await;
     worker.tell("POST", "out", "/restart").await;
 
@@ -157,7 +161,7 @@ async fn a_backlog_larger_than_a_batch_keeps_its_order(kind: Kind) {
     );
 }
 
-on_databases!(a_late_commit_is_published_and_holds_up_nothing: postgres Postgres);
+on_databases!(a_late_commit_is_published_and_holds_up_nothing: postgres Postgres, mysql MySql);
 async fn a_late_commit_is_published_and_holds_up_nothing(kind: Kind) {
     let (worker, source) =
         (Worker::start().await, Db::new(kind, "CREATE TABLE crate (id serial PRIMARY KEY, label text)").await);
@@ -205,6 +209,7 @@ on_databases!(the_applications_last_id_and_row_count_are_its_own);
 async fn the_applications_last_id_and_row_count_are_its_own(kind: Kind) {
     let (key, last_id) = match kind {
         Kind::Postgres => ("serial", "lastval()"),
+        Kind::MySql => ("serial", "last_insert_id()"),
         Kind::Sqlite => ("integer", "last_insert_rowid()"),
     };
     let (worker, source) =
@@ -213,9 +218,10 @@ async fn the_applications_last_id_and_row_count_are_its_own(kind: Kind) {
     source.run(&format!("INSERT INTO part (hue) SELECT 'old' FROM {}", source.numbers(40))).await;
     worker.publish(&source, "part", json!({"backfill": false})).await;
     let insert = format!("INSERT INTO part (hue) VALUES ('red'); SELECT {last_id}");
-    assert_eq!(source.rows(&insert).await, ["41"]);
+    let id = source.rows(&insert).await;
+    assert_eq!(id, source.rows("SELECT id FROM part WHERE hue = 'red'").await);
     assert_eq!(source.affected("UPDATE part SET hue = 'blue' WHERE id <= 3").await, 3);
-    assert_eq!(source.rows(&format!("SELECT {last_id}")).await, ["41"]);
+    assert_eq!(source.rows(&format!("SELECT {last_id}")).await, id);
     if kind == Kind::Postgres {
         assert_eq!(clerk_of(&source).await.rows(&insert).await, ["42"]);
     }

@@ -52,6 +52,9 @@ impl Load {
     }
 
     async fn write(&self, db: Db, mut random: Rng) {
+        if db.kind == Kind::MySql {
+            db.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await;
+        }
         while let Ok(permit) = self.allowed.acquire().await {
             db.run(&self.change(&mut random)).await;
             match random.u32(0..100) {
@@ -106,7 +109,7 @@ async fn assert_equal_and_caught_up(worker: &Worker, source: &Db, target: &Db) {
     assert_eq!(target.number("SELECT count(*) FROM rowferry_exceptions").await, 0);
 }
 
-on_databases!(each_change_arrives_once_and_in_order_across_kills: postgres Postgres);
+on_databases!(each_change_arrives_once_and_in_order_across_kills: postgres Postgres, mysql MySql);
 async fn each_change_arrives_once_and_in_order_across_kills(kind: Kind) {
     const CHANGES: usize = 20_000;
     const KILLS: usize = 5;
@@ -141,15 +144,16 @@ async fn each_change_arrives_once_and_in_order_across_kills(kind: Kind) {
         let id = seen.key["id"].as_i64().unwrap();
         published.entry(id).or_default().push(format!("{id}|{}", seen.value["version"].as_i64().unwrap_or(-1)));
     }
-    let committed =
-        source.rows("SELECT id, CASE WHEN is_delete = 1 THEN -1 ELSE n END AS version FROM history ORDER BY id, n").await;
+    let committed = source
+        .rows("SELECT id, CASE WHEN is_delete = 1 THEN -1 ELSE n END AS version FROM history ORDER BY id, n")
+        .await;
     assert_eq!(committed.len(), CHANGES);
     for (on_topic, in_database) in published.into_values().flatten().zip(committed) {
         assert_eq!(on_topic, in_database);
     }
 }
 
-on_databases!(a_backfill_during_writes_resumes_after_a_kill: postgres Postgres);
+on_databases!(a_backfill_during_writes_resumes_after_a_kill: postgres Postgres, mysql MySql);
 async fn a_backfill_during_writes_resumes_after_a_kill(kind: Kind) {
     const ORDERS: usize = 10_000;
     let ((load, source), target) = (Load::prepare(kind, ORDERS).await, Db::new(kind, TABLES).await);
@@ -212,6 +216,7 @@ async fn an_old_receipt_settles_no_row_of_a_publishing_table_that_starts_again(k
     source
         .run(match kind {
             Kind::Postgres => "TRUNCATE p_bin RESTART IDENTITY",
+            Kind::MySql => "TRUNCATE p_bin",
             Kind::Sqlite => "DELETE FROM p_bin; DELETE FROM sqlite_sequence",
         })
         .await;

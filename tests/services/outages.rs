@@ -24,7 +24,7 @@ async fn assert_all_500_landed(worker: &Worker, target: &Db) {
     assert!(worker.until_healthy("in").await["retries"].is_null());
 }
 
-on_databases!(a_target_that_crashes_and_comes_back_gets_everything: postgres Postgres);
+on_databases!(a_target_that_crashes_and_comes_back_gets_everything: postgres Postgres, mysql MySql);
 async fn a_target_that_crashes_and_comes_back_gets_everything(kind: Kind) {
     let server = OwnServer::start(kind.service());
     let (worker, target) = (Worker::start().await, Db::on_server(kind, &server.address(), BIN).await);
@@ -43,7 +43,7 @@ async fn a_target_that_crashes_and_comes_back_gets_everything(kind: Kind) {
     assert_all_500_landed(&worker, &target.another_session().await).await;
 }
 
-on_databases!(a_source_that_crashes_and_comes_back_publishes_everything_once: postgres Postgres);
+on_databases!(a_source_that_crashes_and_comes_back_publishes_everything_once: postgres Postgres, mysql MySql);
 async fn a_source_that_crashes_and_comes_back_publishes_everything_once(kind: Kind) {
     let server = OwnServer::start(kind.service());
     let (worker, source) = (Worker::start().await, Db::on_server(kind, &server.address(), BIN).await);
@@ -108,7 +108,7 @@ async fn only_a_registrys_own_word_makes_a_schema_unknown() {
     assert_eq!(target.rows("SELECT kafka_offset FROM rowferry_exceptions").await, ["1"]);
 }
 
-on_databases!(a_silent_link_times_out_and_the_api_still_answers: postgres Postgres);
+on_databases!(a_silent_link_times_out_and_the_api_still_answers: postgres Postgres, mysql MySql);
 async fn a_silent_link_times_out_and_the_api_still_answers(kind: Kind) {
     let (worker, source, target) = (Worker::start().await, Db::new(kind, BIN).await, Db::new(kind, BIN).await);
     let proxy = Proxy::to(source.address()).await;

@@ -12,7 +12,7 @@ async fn carry(source: &Db, fill: &str, target: &Db) -> Worker {
     source.run(&fill.replace("{id}", "1")).await;
     worker.subscribe(target, "sample", json!({"auto.create": true})).await;
     worker.drain(&["out", "in"]).await;
-    assert_eq!(target.rows("SELECT adb_error_text FROM rowferry_exceptions").await, [""; 0]);
+    assert_eq!(target.dead_letters().await, [""; 0]);
     worker
 }
 
@@ -70,4 +70,262 @@ async fn values_go_from_postgres_through_sqlite_and_back_unchanged() {
     );
     carry(&between, "", &target).await;
     assert_eq!(target.rows(ALL).await, source.rows(ALL).await);
+}
+
+/// Every built-in kind of type, and users' own, each with an extreme value and an ordinary one.
+const POSTGRES_VALUES: &[(&str, [&str; 2])] = &[
+    ("numeric", ["1e40", "0.000000000000000000000000000001"]),
+    ("numeric", ["'Infinity'", "12.50"]),
+    ("numeric(8,2)", ["'NaN'", "-0.01"]),
+    ("numeric(1000,500)", ["repeat('9', 500)::numeric + 1e-500", "10000"]),
+    ("float8", ["'-0'", "1.7976931348623157e308"]),
+    ("date", ["'-infinity'", "'5874897-12-31'"]),
+    ("timestamp", ["'294276-12-31 23:59:59.999999'", "'4713-01-01 00:00:00.5 BC'"]),
+    ("timestamptz", ["'infinity'", "'1893-03-31 23:30:00+00:53:28'"]),
+    ("time", ["'24:00:00'", "'02:20:00.000917'"]),
+    ("timetz", ["'23:59:59.999999-15:59'", "'10:00+02'"]),
+    ("interval", ["'-178000000 years'", "'-1 mon 2 days -03:04:05.000006'"]),
+    ("money", ["'-92233720368547758.08'", "'1.50'"]),
+    ("bit(3)", ["B'001'", "B'000'"]),
+    ("bit varying", ["B''", "B'0101'"]),
+    ("char(4)", ["' a'", "''"]),
+    ("inet", ["'::ffff:1.2.3.4/100'", "'10.0.0.1'"]),
+    ("macaddr", ["'08:00:2b:01:02:03'", "NULL"]),
+    ("point", ["'(0.1,1e-300)'", "'(1,2)'"]),
+    ("box[]", ["'{(1,1),(0,0);(2,2),(1,1)}'", "'{}'"]),
+    ("polygon", ["'((0,0),(1,1),(2,0))'", "NULL"]),
+    ("tstzrange", ["'[2025-03-30 02:20Z,infinity)'", "'empty'"]),
+    ("int4multirange", ["'{[1,3),[7,)}'", "'{}'"]),
+    ("tsvector", ["'a:1A fat:2'", "''"]),
+    ("oid", ["4294967295", "0"]),
+    ("int[]", ["'[0:1][5:6]={{1,2},{3,NULL}}'", "'{3,NULL}'"]),
+    ("text[]", [r#"ARRAY['NULL', NULL, '', 'a,"b\ {c}']"#, "'{}'"]),
+    ("numeric(8,2)[]", ["'{NaN,1}'", "'{1.5}'"]),
+    ("timestamptz[]", ["'{infinity}'", "'{\"2025-05-05 10:00:00.000917+02\"}'"]),
+    ("bytea[]", [r"ARRAY['\x00ff'::bytea, '']", "NULL"]),
+    ("jsonb[]", [r#"ARRAY['{"k": "\""}'::jsonb, 'null']"#, "NULL"]),
+    ("size", ["'l'", "'it''s'"]),
+    ("size[]", ["'{s,NULL,it''s}'", "NULL"]),
+    ("short", ["'abc'", "''"]),
+    ("pair", ["ROW('2025-02-01', 0.1::float8 + 0.2)", "ROW(NULL, NULL)"]),
+];
+const POSTGRES_OWN_TYPES: &str = "CREATE TYPE size AS ENUM ('s', 'l', 'it''s'); CREATE DOMAIN short AS varchar(3) NOT NULL; CREATE TYPE pair AS (day date, f float8);";
+
+const MYSQL_VALUES: &[(&str, [&str; 2])] = &[
+    ("tinyint(1)", ["-128", "5"]),
+    ("tinyint(1) unsigned", ["255", "0"]),
+    ("smallint unsigned", ["65535", "1"]),
+    ("mediumint", ["-8388608", "8388607"]),
+    ("int(5) unsigned zerofill", ["4294967295", "7"]),
+    ("bigint", ["-9223372036854775808", "9223372036854775807"]),
+    ("bigint unsigned", ["18446744073709551615", "1"]),
+    (
+        "decimal(65,30)",
+        ["-99999999999999999999999999999999999.999999999999999999999999999999", "0.000000000000000000000000000001"],
+    ),
+    ("float", ["3.4028234e38", "0.1"]),
+    ("float(7,2)", ["12345.67", "0.1"]),
+    ("double", ["-1.7976931348623157e308", "0.30000000000000004"]),
+    ("bit(1)", ["1", "0"]),
+    ("bit(64)", ["18446744073709551615", "5"]),
+    ("year", ["0", "2155"]),
+    ("date", ["'0000-00-00'", "'2019-07-00'"]),
+    ("date", ["'2025-02-30'", "'9999-12-31'"]),
+    ("time(6)", ["'-838:59:59'", "'26:00:00.000917'"]),
+    ("datetime(6)", ["'0000-00-00 00:00:00'", "'2025-03-30 02:20:00.000917'"]),
+    ("timestamp(3) NULL", ["'0000-00-00 00:00:00'", "'2038-01-19 03:14:07.999'"]),
+    ("char(4)", ["' a'", "''"]),
+    ("varchar(9) CHARACTER SET latin1", ["'größe €'", "'a  '"]),
+    ("text COLLATE utf8mb4_bin", ["concat('🚢', char(0 USING utf8mb4), '\\')", "''"]),
+    ("binary(3)", ["x'00ff'", "'abc'"]),
+    ("longblob", ["x'00ff10'", "'text'"]),
+    ("enum('s','2','it''s')", ["'2'", "'it''s'"]),
+    ("set('a','b')", ["'b,a'", "''"]),
+    ("json", [r#"'{"k": [18446744073709551615, "ü"]}'"#, "'null'"]),
+    ("geometry", ["ST_GeomFromText('LINESTRING(0.1 0.2, 1e-300 3)')", "ST_GeomFromText('POINT(13.4 52.5)', 4326)"]),
+];
+
+/// The statements that create the table `sample`, and that add two rows to it.
+fn sample_of(values: &[(&str, [&str; 2])]) -> (String, String) {
+    let columns: String = values.iter().enumerate().map(|(index, (ty, _))| format!(", c{index} {ty}")).collect();
+    let row = |number: usize| {
+        format!("({{id}}{number}{})", values.iter().map(|(_, pair)| format!(", {}", pair[number])).collect::<String>())
+    };
+    (
+        format!("CREATE TABLE sample (id int PRIMARY KEY{columns})"),
+        format!("INSERT INTO sample VALUES {}, {}", row(0), row(1)),
+    )
+}
+
+/// Compares one column at a time, so that a failure names the type.
+async fn assert_same_columns(values: &[(&str, [&str; 2])], source: &Db, target: &Db) {
+    for (index, (ty, _)) in values.iter().enumerate() {
+        let shown = match source.kind {
+            Kind::MySql if ty.starts_with("float") => format!("c{index} + 0e0"),
+            Kind::MySql => format!("hex(concat(c{index}))"),
+            _ => format!("c{index}"),
+        };
+        let query = format!("SELECT id, {shown} FROM sample ORDER BY 1");
+        assert_eq!(target.rows(&query).await, source.rows(&query).await, "{ty}");
+    }
+}
+
+#[tokio::test]
+async fn every_postgres_type_is_exact_whatever_the_writers_settings() {
+    let (table, fill) = sample_of(POSTGRES_VALUES);
+    let table = format!("{POSTGRES_OWN_TYPES} {table}");
+    // The second target's table is created by the sink, with text for the types that it lacks.
+    for target_table in [table.as_str(), ""] {
+        let (source, target) = (Db::new(Kind::Postgres, &table).await, Db::new(Kind::Postgres, target_table).await);
+        for (db, zone) in [(&source, "Europe/Berlin"), (&target, "Asia/Kathmandu")] {
+            db.run(&format!("ALTER DATABASE {} SET timezone = '{zone}'", db.url.rsplit('/').next().unwrap())).await;
+        }
+        let writer = source.another_session().await;
+        writer.run("SET DateStyle = 'German, DMY'; SET IntervalStyle = sql_standard; SET extra_float_digits = -5; SET bytea_output = escape").await;
+        let worker = carry(&writer, &fill, &target).await;
+
+        // Rows staged between a change to the table and the next rebuild take another path.
+        worker.stop_connector("out").await;
+        writer
+            .run(&format!(
+                "ALTER TABLE sample ADD brief int; {}; ALTER TABLE sample DROP brief",
+                fill.replace("{id}", "2")
+            ))
+            .await;
+        assert_eq!(source.number("SELECT count(adb_drift) FROM p_sample").await, 2);
+        worker.change("out", json!({"columns.exclude": "brief"})).await;
+        worker.tell("PUT", "out", "/resume").await;
+        worker.drain(&["out", "in"]).await;
+        assert_eq!(target.dead_letters().await, [""; 0]);
+        assert_same_columns(POSTGRES_VALUES, &source, &target).await;
+    }
+}
+
+#[tokio::test]
+async fn every_mysql_type_is_exact() {
+    let (table, fill) = sample_of(MYSQL_VALUES);
+    for target_table in [table.as_str(), ""] {
+        let (source, target) = (Db::new(Kind::MySql, &table).await, Db::new(Kind::MySql, target_table).await);
+        let writer = source.another_session().await;
+        writer.run("SET sql_mode = 'ALLOW_INVALID_DATES,NO_BACKSLASH_ESCAPES', time_zone = '+05:45'").await;
+        carry(&writer, &fill, &target).await;
+        // A created table has the default character set.
+        target.run("ALTER TABLE sample MODIFY c20 varchar(9) CHARACTER SET latin1").await;
+        assert_same_columns(MYSQL_VALUES, &source, &target).await;
+    }
+}
+
+/// One set of values, as each database spells it.
+fn common_sample(kind: Kind) -> (String, String) {
+    let (moment, binary, bytes) = match kind {
+        Kind::Postgres => ("timestamp", "bytea", r"'\x00ff10'"),
+        Kind::MySql => ("datetime(6)", "blob", "x'00ff10'"),
+        Kind::Sqlite => ("datetime", "blob", "x'00ff10'"),
+    };
+    let columns = format!(
+        "id bigint PRIMARY KEY, label varchar(20), price decimal(12,2), ratio double precision, day date, at {moment}, raw {binary}"
+    );
+    let values = format!("'größe 🚢', -1234567890.12, 0.1, '2025-01-01', '2025-03-30 02:20:00.000917', {bytes}");
+    (
+        format!("CREATE TABLE sample ({columns})"),
+        format!(
+            "INSERT INTO sample VALUES (900719925474099{{id}}3, {values}); INSERT INTO sample (id) VALUES (-1{{id}})"
+        ),
+    )
+}
+
+on_databases!(rows_reach_every_kind_of_target);
+async fn rows_reach_every_kind_of_target(source_kind: Kind) {
+    let (table, fill) = common_sample(source_kind);
+    for kind in [Kind::Postgres, Kind::MySql, Kind::Sqlite] {
+        let (source, target) = (Db::new(source_kind, &table).await, Db::new(kind, "").await);
+        let worker = carry(&source, &fill, &target).await;
+        source.run("DELETE FROM sample WHERE id = -10; UPDATE sample SET id = 7 WHERE id = 90071992547409903").await;
+        worker.drain(&["out", "in"]).await;
+        let values = "größe 🚢|-1234567890.12|0.1|2025-01-01|2025-03-30 02:20:00.000917|00ff10";
+        let rows = target
+            .rows(&format!("SELECT id, label, price, ratio, day, at, {} FROM sample ORDER BY 1", target.hex("raw")))
+            .await;
+        assert_eq!(
+            rows,
+            [
+                "-11|NULL|NULL|NULL|NULL|NULL|NULL".to_owned(),
+                format!("7|{values}"),
+                format!("90071992547409913|{values}")
+            ],
+            "{kind:?}"
+        );
+    }
+}
+
+on_databases!(a_narrower_column_makes_a_dead_letter_and_never_a_changed_value: postgres Postgres, mysql MySql);
+async fn a_narrower_column_makes_a_dead_letter_and_never_a_changed_value(kind: Kind) {
+    let wide = "CREATE TABLE sample (id int PRIMARY KEY, label text, price numeric, n bigint, f float8, at timestamp, day timestamp)";
+    let moment = if kind == Kind::MySql { "datetime(3)" } else { "timestamp(3)" };
+    let narrow = format!(
+        "CREATE TABLE sample (id int PRIMARY KEY, label varchar(3), price decimal(4,2), n smallint, f float4, at {moment}, day date)"
+    );
+    let (worker, source, target) =
+        (Worker::start().await, Db::new(Kind::Postgres, wide).await, Db::new(kind, &narrow).await);
+    let too_much = [
+        ("label", "'abcd'"),
+        ("label", "'abc '"),
+        ("price", "0.001"),
+        ("price", "100"),
+        ("n", "32768"),
+        ("f", "0.1::float8 + 0.2"),
+        ("at", "'2025-05-05 10:00:00.000917'"),
+        ("day", "'2025-05-05 10:00'"),
+    ];
+    for (id, (column, value)) in too_much.iter().enumerate() {
+        source.run(&format!("INSERT INTO sample (id, {column}) VALUES ({id}, {value})")).await;
+    }
+    source
+        .run("INSERT INTO sample VALUES (99, 'abc', 12.5, -32768, 0.5, '2025-05-05 10:00:00.917', '2025-05-05')")
+        .await;
+    worker.publish(&source, "sample", json!({"topic.creation.default.partitions": 1})).await;
+    worker.subscribe(&target, "sample", json!({})).await;
+    worker.drain(&["in"]).await;
+    assert_eq!(target.rows(ALL).await, ["99|abc|12.50|-32768|0.5|2025-05-05 10:00:00.917|2025-05-05"]);
+    let reasons = target.dead_letters().await;
+    assert_eq!(reasons.len(), too_much.len());
+    assert!(
+        reasons.iter().zip(too_much).all(|(reason, (column, _))| reason.contains(&format!("column \"{column}\""))),
+        "{reasons:#?}"
+    );
+}
+
+#[tokio::test]
+async fn what_only_mysql_holds_is_a_dead_letter_on_postgres_and_blocks_nothing() {
+    let table = "CREATE TABLE sample (id int PRIMARY KEY, made date NOT NULL, took time, body text)";
+    let (worker, source, target) =
+        (Worker::start().await, Db::new(Kind::MySql, table).await, Db::new(Kind::Postgres, table).await);
+    source.run("INSERT INTO sample VALUES (1, '0000-00-00', NULL, ''), (2, '2019-07-01', '-300:15:00', ''), (3, '2019-07-01', NULL, x'700071'), (4, '2019-07-01', '10:00', 'ok')").await;
+    worker.publish(&source, "sample", json!({"topic.creation.default.partitions": 1})).await;
+    worker.subscribe(&target, "sample", json!({})).await;
+    worker.drain(&["in"]).await;
+    assert_eq!(target.rows(ALL).await, ["4|2019-07-01|10:00:00|ok"]);
+    assert_eq!(
+        target.rows("SELECT position('\\x700071' IN adb_msg) > 0 FROM rowferry_exceptions ORDER BY kafka_offset").await,
+        ["f", "f", "t"]
+    );
+
+    // Other readers see null, not an invented date, and the header has the rest.
+    let zero_date = &worker.topic("sample").read().await[0];
+    assert!(zero_date.value["made"].is_null() && zero_date.headers["rowferry.verbatim"].contains("0000-00-00"));
+}
+
+#[tokio::test]
+async fn tinyint_is_a_boolean_only_on_request() {
+    let (worker, source) =
+        (Worker::start().await, Db::new(Kind::MySql, "CREATE TABLE job (id int PRIMARY KEY, done tinyint(1))").await);
+    let url = format!("jdbc:{}?tinyInt1isBit=true&useUnicode=true", source.url);
+    worker.publish(&source, "job", json!({"connection.url": url, "topic.creation.default.partitions": 1})).await;
+    source.run("INSERT INTO job VALUES (1, 1), (2, 5)").await;
+    let seen = worker.topic("job").until_count(2).await;
+    assert!(
+        seen[0].value["done"] == true
+            && seen[1].value["done"].is_null()
+            && seen[1].headers["rowferry.verbatim"].contains('5')
+    );
 }

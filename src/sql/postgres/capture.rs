@@ -7,14 +7,15 @@ use super::{Postgres, catalog, literal, trigger};
 use crate::connector::Result;
 use crate::record::{Type, Value};
 use crate::sql::{
-    Capture, Column, ColumnType, Dialect, Drifted, PublishingLayout, Session, Sql, Staging, TableName, TriggerSpec, adb,
+    Capture, Column, ColumnType, Dialect, Drifted, PublishingLayout, Session, Sql, Staging, Table, TableName,
+    TriggerSpec, adb,
 };
 
 #[async_trait]
 impl Capture for Postgres {
     /// Users' own types are staged as text, so that our table never keeps one from being dropped.
     /// So are the `reg` types, which `pg_upgrade` refuses.
-    fn staging(&self, column: &Column) -> Staging {
+    fn staging(&self, _table: &Table, column: &Column) -> Staging {
         let as_text = column.cast.contains('.') || column.cast.starts_with("reg");
         Staging { sql_type: if as_text { "text".to_owned() } else { column.kind.sql.clone() }, as_text }
     }
@@ -41,14 +42,16 @@ impl Capture for Postgres {
         Ok(!session.query(sql).await?.is_empty())
     }
 
-    async fn begin_exclusive(&self, session: &mut Session, source: &TableName) -> Result<()> {
-        session
-            .script(&format!("{}; LOCK TABLE {} IN SHARE ROW EXCLUSIVE MODE", self.begin_write(), self.qualify(source)))
-            .await
+    fn removal_script(&self, _source: &TableName, publishing: &TableName) -> Vec<String> {
+        trigger::removal_script(publishing)
     }
 
-    fn begin_copy(&self) -> &'static str {
-        "BEGIN ISOLATION LEVEL REPEATABLE READ"
+    fn begin_exclusive(&self, source: &TableName, _publishing: &TableName) -> String {
+        format!("{}; LOCK TABLE {} IN SHARE ROW EXCLUSIVE MODE", self.begin_write(), self.qualify(source))
+    }
+
+    fn begin_copy(&self) -> String {
+        "BEGIN ISOLATION LEVEL REPEATABLE READ".to_owned()
     }
 
     fn settle(&self, layout: &PublishingLayout, runs: &[RangeInclusive<i64>], latest: i64) -> Vec<Sql> {

@@ -11,10 +11,6 @@ pub fn about(session: &Session, table: &TableName, query: &str) -> Sql {
     sql.bind(Postgres.qualify(table)).push(")::oid AS oid) ").push(query).done()
 }
 
-fn text(value: Value) -> String {
-    value.to_text().into_owned()
-}
-
 fn is_true(value: &Value) -> bool {
     *value == Value::Boolean(true)
 }
@@ -25,7 +21,7 @@ pub async fn describe(session: &mut Session, table: &TableName) -> Result<Option
     let Some([schema, name, kind]) = session.query_array(about(session, table, query)).await?.pop() else {
         return Ok(None);
     };
-    let name = TableName { schema: Some(text(schema)), name: text(name) };
+    let name = TableName { schema: Some(schema.into_text()), name: name.into_text() };
     let kind = match kind.as_str() {
         Some("r") => TableKind::Plain,
         Some("p") => TableKind::Partitioned,
@@ -48,28 +44,42 @@ async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>
                  ELSE t.typnamespace::regnamespace::text || '.' || quote_ident(t.typname) END,
             coalesce((SELECT 'OPERATOR(' || o.oprnamespace::regnamespace::text || '.=)' FROM pg_operator o
                       WHERE o.oprname = '=' AND o.oprleft = t.oid AND o.oprright = t.oid LIMIT 1), '='),
-            required, defaulted OR a.attidentity <> '', a.attgenerated <> '', a.attidentity = 'a'
+            required, defaulted OR a.attidentity <> '', a.attgenerated <> '', a.attidentity = 'a',
+            t.typname = 'citext' OR EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic)
         FROM asked, typed JOIN pg_type t ON t.oid = typed.type AND t.typtype <> 'd'
             LEFT JOIN pg_type item ON item.oid = t.typelem AND item.typarray = t.oid AND item.typdelim = ',', pg_attribute a
         WHERE a.attrelid = asked.oid AND a.attnum = typed.attnum ORDER BY a.attnum";
     let rows = session.query_array(about(session, table, query)).await?;
-    let column =
-        |[name, oid, is_array, modifier, declared, cast, equals, required, defaulted, computed, identity]: [Value;
-             11]| {
-            let scalar = types::scalar(oid.as_int().unwrap_or(0) as u32, modifier.as_int().unwrap_or(-1));
-            let ty = if is_true(&is_array) { Type::Array(Box::new(scalar.ty)) } else { scalar.ty };
-            Column {
-                name: text(name),
-                kind: ColumnType { ty, sql: text(declared), length: scalar.length },
-                nullable: !is_true(&required),
-                has_default: is_true(&defaulted),
-                computed: is_true(&computed),
-                write_once: is_true(&identity),
-                fraction_digits: scalar.fraction_digits,
-                cast: text(cast),
-                comparison: text(equals),
-            }
-        };
+    let column = |[
+        name,
+        oid,
+        is_array,
+        modifier,
+        declared,
+        cast,
+        equals,
+        required,
+        defaulted,
+        computed,
+        identity,
+        loose,
+    ]: [Value; 12]| {
+        let scalar = types::scalar(oid.as_int().unwrap_or(0) as u32, modifier.as_int().unwrap_or(-1));
+        let ty = if is_true(&is_array) { Type::Array(Box::new(scalar.ty)) } else { scalar.ty };
+        Column {
+            // 1.0 equals 1.00.
+            is_loose: is_true(&loose) || ty == Type::Number,
+            name: name.into_text(),
+            kind: ColumnType { ty, sql: declared.into_text(), length: scalar.length },
+            nullable: !is_true(&required),
+            has_default: is_true(&defaulted),
+            computed: is_true(&computed),
+            write_once: is_true(&identity),
+            fraction_digits: scalar.fraction_digits,
+            cast: cast.into_text(),
+            comparison: equals.into_text(),
+        }
+    };
     Ok(rows.into_iter().map(column).collect())
 }
 
@@ -99,6 +109,7 @@ async fn unique_keys(session: &mut Session, table: &TableName) -> Result<Vec<Uni
             columns: names(columns),
             primary: is_true(primary),
             deferrable: is_true(deferrable),
+            by_prefix: false,
         })
         .collect())
 }
@@ -113,8 +124,8 @@ async fn foreign_keys(session: &mut Session, table: &TableName) -> Result<Vec<Fo
     );
     let rows = session.query_array(about(session, table, &query)).await?;
     let key = |[name, schema, parent, own, referred, cascades]: [Value; 6]| ForeignKey {
-        name: text(name),
-        parent: TableName { schema: Some(text(schema)), name: text(parent) },
+        name: name.into_text(),
+        parent: TableName { schema: Some(schema.into_text()), name: parent.into_text() },
         columns: names(&own).into_iter().zip(names(&referred)).collect(),
         cascades: is_true(&cascades),
     };
@@ -127,7 +138,9 @@ pub async fn list_tables(session: &mut Session) -> Result<Vec<(TableName, bool)>
     let rows = session.query_array(session.sql(query)).await?;
     Ok(rows
         .into_iter()
-        .map(|[schema, name, visible]| (TableName { schema: Some(text(schema)), name: text(name) }, is_true(&visible)))
+        .map(|[schema, name, visible]| {
+            (TableName { schema: Some(schema.into_text()), name: name.into_text() }, is_true(&visible))
+        })
         .collect())
 }
 
@@ -143,5 +156,5 @@ pub async fn fingerprint(session: &mut Session, tables: &[TableName]) -> Result<
          FROM (SELECT to_regclass(name)::oid AS oid FROM unnest(",
     );
     sql.bind(names).push("::text[]) name) t");
-    session.query_value(sql).await.map(text)
+    session.query_value(sql).await.map(Value::into_text)
 }

@@ -11,7 +11,7 @@ use crate::connector::{Fault, Result};
 use crate::sql::Purpose;
 use crate::sql::dialect::{Endpoint, Login};
 use crate::sql::server_url::ServerUrl;
-use crate::sql::session::{Driver, within};
+use crate::sql::session::Driver;
 
 /// Below the default `deadlock_timeout`, so that in a deadlock with the application it is we who give way.
 pub const SHORT_LOCK_WAIT_MS: u32 = 500;
@@ -24,7 +24,6 @@ const JDBC_TUNING: [&str; 6] =
 pub struct Servers {
     url: ServerUrl,
     options: PgConnectOptions,
-    connect_timeout: Duration,
 }
 
 impl Servers {
@@ -32,7 +31,6 @@ impl Servers {
         let mut url = ServerUrl::parse(url, 5432, login)?;
         let mut options =
             PgConnectOptions::new_without_pgpass().application_name("rowferry").disable_statement_logging();
-        let mut connect_timeout = Duration::from_secs(if url.hosts.len() > 1 { 3 } else { 10 });
         let (mut mode, mut has_root_certificate) = (None, false);
         for (name, value) in std::mem::take(&mut url.parameters) {
             let bad_value = |expected: &str| format!("the URL's {name} must be {expected}");
@@ -56,12 +54,9 @@ impl Servers {
                 "options" => {
                     options = options.options(server_options(&value).ok_or_else(|| bad_value("-c name=value ..."))?)
                 }
-                "connect_timeout" | "connectTimeout" => {
-                    match value.parse::<u16>().map_err(|_| bad_value("a number of seconds"))? {
-                        0 => {}
-                        seconds => connect_timeout = Duration::from_secs(seconds.into()),
-                    }
-                }
+                "connect_timeout" | "connectTimeout" => url.limit_connecting(
+                    value.parse().map(Duration::from_secs).map_err(|_| bad_value("a number of seconds"))?,
+                ),
                 "host" => url.hosts.iter_mut().for_each(|(host, _)| host.clone_from(&value)),
                 "targetServerType" | "target_session_attrs"
                     if ["primary", "master", "read-write", "any"].contains(&value.as_str()) => {}
@@ -79,13 +74,10 @@ impl Servers {
             Some(mode) => options.ssl_mode(mode),
             None => options,
         };
-        let with = |options, value: &Option<String>, set: fn(PgConnectOptions, &str) -> PgConnectOptions| {
-            value.iter().fold(options, |options, value| set(options, value))
-        };
-        options = with(options, &url.user, PgConnectOptions::username);
-        options = with(options, &url.password, PgConnectOptions::password);
-        options = with(options, &url.database, PgConnectOptions::database);
-        Ok(Self { url, options, connect_timeout })
+        options = url.user.iter().fold(options, |options, user| options.username(user));
+        options = url.password.iter().fold(options, |options, password| options.password(password));
+        options = url.database.iter().fold(options, |options, database| options.database(database));
+        Ok(Self { url, options })
     }
 
     async fn connect_to(&self, host: &str, port: u16) -> Result<PostgresDriver> {
@@ -108,14 +100,7 @@ fn server_options(text: &str) -> Option<Vec<(&str, &str)>> {
 #[async_trait]
 impl Endpoint for Servers {
     async fn connect(&self, purpose: Purpose, timeout: Duration) -> Result<Box<dyn Driver>> {
-        let mut outcome = Err(Fault::Unavailable.error("the URL names no host"));
-        for (host, port) in &self.url.hosts {
-            outcome = within(self.connect_timeout, self.connect_to(host, *port)).await;
-            if outcome.is_ok() {
-                break;
-            }
-        }
-        let mut driver = outcome?;
+        let mut driver = self.url.first_to_answer(|host, port| self.connect_to(host, port)).await?;
         driver.script(&session_settings(purpose, timeout)).await?;
         Ok(Box::new(driver))
     }

@@ -55,18 +55,22 @@ impl Dialect for Postgres {
         catalog::fingerprint(session, tables).await
     }
 
-    fn column_type(&self, field: &Field, _in_key: bool) -> String {
+    fn column_type(&self, field: &Field, _is_indexed: bool) -> String {
         types::for_field(field)
     }
 
-    fn begin_write(&self) -> &'static str {
-        "BEGIN ISOLATION LEVEL READ COMMITTED"
+    fn begin_write(&self) -> String {
+        "BEGIN ISOLATION LEVEL READ COMMITTED".to_owned()
     }
 
     /// The locks come before the snapshot, because a table that is rewritten after it would look empty.
     fn begin_snapshot(&self, tables: &[&TableName]) -> String {
         let names = super::capture::join(tables, ", ", |table| self.qualify(table));
         format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {names} IN ACCESS SHARE MODE")
+    }
+
+    fn for_update(&self) -> &'static str {
+        " FOR UPDATE OF t"
     }
 
     fn with_short_lock_wait(&self, ddl: &str) -> String {
@@ -123,8 +127,8 @@ impl Dialect for Postgres {
         sql
     }
 
-    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Sql {
-        rows::update_from(Sql::new(self, ""), table, columns, key_len, values)
+    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Vec<Sql> {
+        vec![rows::update_from(Sql::new(self, ""), table, columns, key_len, values)]
     }
 
     fn delete(&'static self, table: &Table, key: &[Column], values: &[&[Value]]) -> Sql {

@@ -69,11 +69,24 @@ pub fn row_trigger_name(publishing: &TableName) -> String {
     object_name(publishing, "_rows").name
 }
 
+/// The trigger function, its two helpers, and the scratch sequence.
+fn objects(publishing: &TableName) -> [String; 4] {
+    ["_stage", "_shape", "_drift", "_lastval"].map(|suffix| Postgres.qualify(&object_name(publishing, suffix)))
+}
+
+/// The triggers go with their function, wherever their table has moved.
+pub fn removal_script(publishing: &TableName) -> Vec<String> {
+    let [stage, shape, drift, scratch] = objects(publishing);
+    vec![
+        format!("DROP FUNCTION IF EXISTS {stage}, {shape}, {drift} CASCADE"),
+        format!("DROP SEQUENCE IF EXISTS {scratch}"),
+    ]
+}
+
 pub fn script(spec: &TriggerSpec, facts: &Facts) -> Vec<String> {
-    let object = |suffix| Postgres.qualify(&object_name(spec.publishing, suffix));
-    let (stage, shape, drift, scratch) = (object("_stage"), object("_shape"), object("_drift"), object("_lastval"));
+    let [stage, shape, drift, scratch] = objects(spec.publishing);
     let text_forms = join(literal::TEXT_FORM_SETTINGS, " ", |setting| format!("SET {setting}"));
-    let stages_text = spec.slots.iter().any(|slot| Postgres.staging(&slot.column).as_text);
+    let stages_text = spec.slots.iter().any(|slot| Postgres.staging(spec.source, &slot.column).as_text);
     let drift_body =
         "BEGIN RETURN json_build_array(row_to_json($1)::text, $1::text, CASE WHEN $3 THEN $2::text END)::text; END";
 
@@ -135,6 +148,8 @@ fn function_body(spec: &TriggerSpec, facts: &Facts, shape: &str, drift: &str, sc
             literal::string(truncated)
         )
     };
+    // Under a deferrable key, one row can take a key before another has left it.
+    let has_deferrable_key = spec.source.unique_keys.iter().any(|key| key.deferrable);
     let scratch = literal::string(scratch);
     format!(
         "#variable_conflict use_variable
@@ -172,19 +187,12 @@ END",
             values(spec, &spec.key, "t", Opcode::Delete)
         )),
         truncate_drifted = truncate(format!("{into_drift} SELECT {drift}(t.*, t.*, false), {delete} ")),
-        typed = typed_branches(spec, facts.has_other_triggers && !spec.key.is_empty()),
+        typed = typed_branches(spec, !spec.key.is_empty() && (facts.has_other_triggers || has_deferrable_key)),
     )
 }
 
 fn values(spec: &TriggerSpec, slots: &[Slot], row: &str, opcode: Opcode) -> String {
-    let value = |slot: &Slot| {
-        format!(
-            "{row}.{}{}",
-            Postgres.quote(&slot.column.name),
-            if Postgres.staging(&slot.column).as_text { "::text" } else { "" }
-        )
-    };
-    format!("{}, {}, {}", join(slots, ", ", value), opcode as u8, spec.shape)
+    spec.values(&Postgres, slots, row, opcode as u8)
 }
 
 /// With `read_again`, what is staged is the row that has the key now, or a delete if none has.

@@ -7,7 +7,7 @@ use crate::connector::Result;
 use crate::record::Value;
 use crate::sql::capture::{join, object_name};
 use crate::sql::{
-    Capture, Column, Dialect, Opcode, PublishingLayout, Session, Slot, Sql, Staging, TableName, TriggerSpec, adb,
+    Capture, Column, Dialect, Opcode, PublishingLayout, Session, Sql, Staging, Table, TableName, TriggerSpec, adb,
 };
 
 const NOW: &str = "strftime('%Y-%m-%d %H:%M:%f', 'now')";
@@ -18,7 +18,7 @@ const DELETE: &str = "_delete";
 #[async_trait]
 impl Capture for Sqlite {
     /// A column with no type converts nothing.
-    fn staging(&self, _column: &Column) -> Staging {
+    fn staging(&self, _table: &Table, _column: &Column) -> Staging {
         Staging { sql_type: String::new(), as_text: false }
     }
 
@@ -41,10 +41,9 @@ impl Capture for Sqlite {
                 self.qualify(&spec.source.name)
             )
         };
-        let mut script: Vec<String> =
-            [INSERT, UPDATE, DELETE].map(|suffix| format!("DROP TRIGGER IF EXISTS {}", name(suffix))).into();
+        let mut script = self.removal_script(&spec.source.name, spec.publishing);
         if spec.key.is_empty() {
-            let values = values(spec, &spec.slots, "new", &(Opcode::Insert as u8).to_string());
+            let values = spec.values(&Sqlite, &spec.slots, "new", Opcode::Insert as u8);
             script.push(create(
                 INSERT,
                 "INSERT",
@@ -70,11 +69,17 @@ impl Capture for Sqlite {
         Ok(session.query_value(sql).await? == Value::Int(suffixes.len() as i64))
     }
 
-    async fn begin_exclusive(&self, session: &mut Session, _source: &TableName) -> Result<()> {
-        session.begin().await
+    fn removal_script(&self, _source: &TableName, publishing: &TableName) -> Vec<String> {
+        [INSERT, UPDATE, DELETE]
+            .map(|suffix| format!("DROP TRIGGER IF EXISTS {}", self.qualify(&object_name(publishing, suffix))))
+            .into()
     }
 
-    fn begin_copy(&self) -> &'static str {
+    fn begin_exclusive(&self, _source: &TableName, _publishing: &TableName) -> String {
+        self.begin_write()
+    }
+
+    fn begin_copy(&self) -> String {
         self.begin_write()
     }
 
@@ -110,14 +115,6 @@ impl Capture for Sqlite {
     }
 }
 
-fn values(spec: &TriggerSpec, slots: &[Slot], row: &str, opcode: &str) -> String {
-    format!(
-        "{}, {opcode}, {}",
-        join(slots, ", ", |slot| format!("{row}.{}", Sqlite.quote(&slot.column.name))),
-        spec.shape
-    )
-}
-
 /// The first comparison can use the key's index. The second tells `a1` from `A1` under NOCASE.
 fn same_key(spec: &TriggerSpec, left: &str, right: &str) -> String {
     join(&spec.key, " AND ", |slot| {
@@ -130,7 +127,7 @@ fn same_key(spec: &TriggerSpec, left: &str, right: &str) -> String {
 
 /// Triggers fire in no stated order, so NEW may be stale: the row is read again by its key.
 fn read_again(spec: &TriggerSpec, row: &str, opcode: &str, condition: &str) -> String {
-    let (into, values) = (spec.insert_into(&Sqlite, &spec.slots), values(spec, &spec.slots, "t", opcode));
+    let (into, values) = (spec.insert_into(&Sqlite, &spec.slots), spec.values(&Sqlite, &spec.slots, "t", opcode));
     format!(
         "{into} SELECT {values} FROM {} AS t WHERE {condition} AND {};",
         Sqlite.qualify(&spec.source.name),
@@ -148,7 +145,7 @@ fn stage_gone(spec: &TriggerSpec, condition: &str) -> String {
         "{} {} SELECT {} WHERE {condition} AND NOT EXISTS (SELECT 1 FROM {} AS t WHERE {});",
         read_again(spec, "old", &(Opcode::Upsert as u8).to_string(), condition),
         spec.insert_into(&Sqlite, &spec.key),
-        values(spec, &spec.key, "old", &(Opcode::Delete as u8).to_string()),
+        spec.values(&Sqlite, &spec.key, "old", &(Opcode::Delete as u8).to_string()),
         Sqlite.qualify(&spec.source.name),
         same_key(spec, "t", "old")
     )

@@ -33,6 +33,11 @@ pub async fn describe(session: &mut Session, table: &TableName) -> Result<Option
     let mut key: Vec<(i64, String)> =
         rows.iter().filter_map(|row| Some((row[4].as_int().filter(|place| *place > 0)?, text(&row[0])))).collect();
     key.sort();
+    let select = "SELECT x.name FROM pragma_index_list";
+    let loose = session
+        .query(about(session, select, "AS i, pragma_index_xinfo(i.name) AS x WHERE upper(x.coll) <> 'BINARY'"))
+        .await?
+        .concat();
     let column = |[name, declared, required, defaulted, place, hidden]: &[Value; 6]| {
         let is_rowid = key.len() == 1
             && place.as_int() == Some(1)
@@ -45,13 +50,14 @@ pub async fn describe(session: &mut Session, table: &TableName) -> Result<Option
             nullable: required.as_int() == Some(0) && !is_rowid,
             has_default: defaulted.as_int() == Some(1) || is_rowid,
             computed: hidden.as_int() != Some(0),
+            is_loose: loose.contains(name),
             ..Column::new(text(name), types::column_type(&declared.unwrap_or_default()))
         }
     };
     let columns = rows.iter().map(column).collect();
 
     let primary =
-        UniqueKey { columns: key.into_iter().map(|(_, name)| name).collect(), primary: true, deferrable: false };
+        UniqueKey { columns: key.into_iter().map(|(_, name)| name).collect(), primary: true, ..UniqueKey::default() };
     let mut unique_keys = Vec::from_iter(Some(primary).filter(|key| !key.columns.is_empty()));
     let select = "SELECT CASE WHEN NOT partial THEN (SELECT json_group_array(name) FROM pragma_index_info(i.name)) END FROM pragma_index_list";
     for [names] in
@@ -59,8 +65,7 @@ pub async fn describe(session: &mut Session, table: &TableName) -> Result<Option
     {
         unique_keys.push(UniqueKey {
             columns: serde_json::from_str(&text(&names)).unwrap_or_default(),
-            primary: false,
-            deferrable: false,
+            ..UniqueKey::default()
         });
     }
 

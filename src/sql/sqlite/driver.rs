@@ -117,14 +117,7 @@ fn read(row: &SqliteRow, index: usize) -> sqlx::Result<Value> {
 fn query(sql: Sql) -> Query<'static, sqlx::Sqlite, SqliteArguments> {
     // Statements that grow with the batch would fill the cache with large programs that are used once.
     let query = sqlx::query(AssertSqlSafe(sql.text)).persistent(sql.binds.len() <= 100);
-    sql.binds.into_iter().fold(query, |query, bind| match bind {
-        Bind::Value(Value::Null) => query.bind(None::<i64>),
-        Bind::Value(Value::Int(number)) => query.bind(number),
-        Bind::Value(Value::Float64(number)) => query.bind(number),
-        Bind::Value(Value::Text(text)) => query.bind(text),
-        Bind::Value(Value::Bytes(bytes)) | Bind::Encoded(_, bytes) => query.bind(bytes),
-        Bind::Value(other) => query.bind(other.to_text().into_owned()),
-    })
+    sql.binds.into_iter().fold(query, session::bind_plainly!())
 }
 
 fn classify(error: sqlx::Error) -> Error {

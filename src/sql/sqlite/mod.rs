@@ -13,7 +13,7 @@ use super::dialect::{Endpoint, Login};
 use super::statement::Bind;
 use super::{Capture, Column, ColumnType, Dialect, OnConflict, Session, Sql, Table, TableName, rows};
 use crate::connector::Result;
-use crate::record::{Field, Value};
+use crate::record::{Field, Type, Value};
 
 pub struct Sqlite;
 
@@ -47,17 +47,22 @@ impl Dialect for Sqlite {
         catalog::fingerprint(session, tables).await
     }
 
-    fn column_type(&self, field: &Field, _in_key: bool) -> String {
+    fn column_type(&self, field: &Field, _is_indexed: bool) -> String {
         types::for_field(field)
     }
 
     /// A read that later wants to write can fail without waiting, so the write lock comes first.
-    fn begin_write(&self) -> &'static str {
-        "BEGIN IMMEDIATE"
+    fn begin_write(&self) -> String {
+        "BEGIN IMMEDIATE".to_owned()
     }
 
     fn begin_snapshot(&self, _tables: &[&TableName]) -> String {
         "BEGIN".to_owned()
+    }
+
+    /// A writer has the whole database to itself.
+    fn for_update(&self) -> &'static str {
+        ""
     }
 
     fn conform(&self, value: Value, kind: &ColumnType) -> Result<Value> {
@@ -68,7 +73,7 @@ impl Dialect for Sqlite {
         true
     }
 
-    fn narrow(&self, value: Value, column: &Column) -> Result<Value, String> {
+    fn narrow(&self, value: Value, _from: &Type, column: &Column) -> Result<Value, String> {
         types::stored_form(value, &column.kind)
     }
 
@@ -102,8 +107,8 @@ impl Dialect for Sqlite {
         sql
     }
 
-    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Sql {
-        rows::update_from(Sql::new(self, ""), table, columns, key_len, values)
+    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Vec<Sql> {
+        vec![rows::update_from(Sql::new(self, ""), table, columns, key_len, values)]
     }
 
     fn delete(&'static self, table: &Table, key: &[Column], values: &[&[Value]]) -> Sql {

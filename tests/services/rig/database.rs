@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::sync::Arc;
 
-use sqlx::{AssertSqlSafe, Connection as _, PgConnection, Row, SqliteConnection};
+use sqlx::{AssertSqlSafe, Connection as _, MySqlConnection, PgConnection, Row, SqliteConnection};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
@@ -12,18 +12,21 @@ use super::{free_port, repository, server, unique_name, until};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Postgres,
+    /// MariaDB, unless `scripts/test` was told otherwise.
+    MySql,
     Sqlite,
 }
 
 impl Kind {
     /// The script under `scripts/services` that starts such a server.
     pub fn service(self) -> &'static str {
-        "postgres"
+        if self == Self::MySql { "mysql" } else { "postgres" }
     }
 }
 
 enum Connection {
     Postgres(PgConnection),
+    MySql(MySqlConnection),
     Sqlite(SqliteConnection),
 }
 
@@ -38,7 +41,9 @@ pub struct Db {
 impl Db {
     pub async fn new(kind: Kind, script: &str) -> Self {
         match kind {
-            Kind::Postgres => Self::on_server(kind, &server("POSTGRES"), script).await,
+            Kind::Postgres | Kind::MySql => {
+                Self::on_server(kind, &server(&kind.service().to_uppercase()), script).await
+            }
             Kind::Sqlite => {
                 let folder = TempDir::new().unwrap();
                 let url = format!("sqlite:{}/test.db", folder.path().display());
@@ -51,22 +56,29 @@ impl Db {
     }
 
     pub async fn on_server(kind: Kind, address: &str, script: &str) -> Self {
-        let name = unique_name();
-        Self::connect(kind, &format!("postgresql://app@{address}/postgres"))
-            .await
-            .run(&format!("CREATE DATABASE {name}"))
-            .await;
-        let db = Self::connect(kind, &format!("postgresql://app@{address}/{name}")).await;
+        Self::named(kind, address, &unique_name(), script).await
+    }
+
+    pub async fn named(kind: Kind, address: &str, name: &str, script: &str) -> Self {
+        let url = |database: &str| format!("{}://app@{address}/{database}", kind.service());
+        Self::connect(kind, &url(kind.service())).await.run(&format!("CREATE DATABASE {name}")).await;
+        let db = Self::connect(kind, &url(name)).await;
         db.run(script).await;
         db
     }
 
-    pub async fn connect(kind: Kind, url: &str) -> Self {
+    async fn connect(kind: Kind, url: &str) -> Self {
         let connection = match kind {
             Kind::Postgres => Connection::Postgres(PgConnection::connect(url).await.unwrap()),
+            Kind::MySql => Connection::MySql(MySqlConnection::connect(url).await.unwrap()),
             Kind::Sqlite => Connection::Sqlite(SqliteConnection::connect(url).await.unwrap()),
         };
-        Self { kind, url: url.to_owned(), connection: Mutex::new(connection), folder: None }
+        let db = Self { kind, url: url.to_owned(), connection: Mutex::new(connection), folder: None };
+        if kind == Kind::MySql {
+            // So that one text serves all three databases.
+            db.run("SET sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES,NO_BACKSLASH_ESCAPES' /*M!, max_recursive_iterations = 1000000 */ /*!80003, cte_max_recursion_depth = 1000000 */").await;
+        }
+        db
     }
 
     pub async fn another_session(&self) -> Self {
@@ -94,7 +106,13 @@ impl Db {
         }
         Ok(match &mut *self.connection.lock().await {
             Connection::Postgres(connection) => read!(connection),
-            Connection::Sqlite(connection) => read!(connection),
+            Connection::MySql(connection) => read!(connection),
+            Connection::Sqlite(connection) => {
+                // The driver panics on a cached `SELECT *` whose table has gained a column.
+                connection.clear_cached_statements().await.unwrap();
+                sqlx::raw_sql("SELECT count(*) FROM sqlite_schema").execute(&mut *connection).await.unwrap();
+                read!(connection)
+            }
         })
     }
 
@@ -112,6 +130,7 @@ impl Db {
         let statement = sqlx::raw_sql(AssertSqlSafe(sql));
         match &mut *self.connection.lock().await {
             Connection::Postgres(connection) => statement.execute(connection).await.unwrap().rows_affected(),
+            Connection::MySql(connection) => statement.execute(connection).await.unwrap().rows_affected(),
             Connection::Sqlite(connection) => statement.execute(connection).await.unwrap().rows_affected(),
         }
     }
@@ -134,6 +153,10 @@ impl Db {
         self.until_rows(sql, &source.rows(sql).await).await;
     }
 
+    pub async fn dead_letters(&self) -> Vec<String> {
+        self.rows("SELECT adb_error_text FROM rowferry_exceptions ORDER BY kafka_partition, kafka_offset").await
+    }
+
     /// Makes every `event` (INSERT, UPDATE or DELETE) on `table` fail.
     pub async fn forbid(&self, event: &str, table: &str) {
         self.forbid_when(event, table, "1 = 1").await;
@@ -146,7 +169,8 @@ impl Db {
                 "CREATE OR REPLACE FUNCTION forbid() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'forbidden'; END $$;
                  {trigger} WHEN ({condition}) EXECUTE FUNCTION forbid()"
             ),
-            Kind::Sqlite => format!("{trigger} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'forbidden'); END"),
+            Kind::MySql => format!("{trigger} IF {condition} THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'forbidden'; END IF"),
+Kind::Sqlite => format!("{trigger} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'forbidden'); END"),
         })
         .await;
     }
@@ -161,7 +185,11 @@ impl Db {
 
     /// An expression for a column's bytes in lower-case hex.
     pub fn hex(&self, column: &str) -> String {
-        if self.kind == Kind::Postgres { format!("encode({column}, 'hex')") } else { format!("lower(hex({column}))") }
+        if self.kind == Kind::Postgres {
+            format!("encode({column}, 'hex')")
+        } else {
+            format!("CASE WHEN {column} IS NOT NULL THEN lower(hex({column})) END")
+        }
     }
 
     /// A table `numbers` with one column `n`, from 1 to `count`.
@@ -175,17 +203,31 @@ impl Db {
 /// A server for a test that stops it.
 pub struct OwnServer {
     service: &'static str,
+    option: &'static str,
     folder: TempDir,
     port: u16,
 }
 
 impl OwnServer {
     pub fn start(service: &'static str) -> Self {
+        Self::start_with(service, "")
+    }
+
+    /// Its certificate is for `localhost`, from the authority in [`OwnServer::authority`].
+    pub fn with_tls(service: &'static str) -> Self {
+        Self::start_with(service, "tls")
+    }
+
+    pub fn authority(&self) -> String {
+        self.folder.path().join("server/ca.pem").display().to_string()
+    }
+
+    fn start_with(service: &'static str, option: &'static str) -> Self {
         let folder = tempfile::Builder::new()
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))
             .tempdir()
             .unwrap();
-        let server = Self { service, folder, port: free_port() };
+        let server = Self { service, option, folder, port: free_port() };
         server.resume();
         server
     }
@@ -208,7 +250,7 @@ impl OwnServer {
         command
             .arg(action)
             .arg(self.folder.path().join("server"))
-            .arg(self.port.to_string())
+            .args([&self.port.to_string(), self.option])
             .status()
             .unwrap()
             .success()

@@ -56,6 +56,9 @@ pub struct Writer {
 }
 
 impl Writer {
+    pub fn new(id: u32, schema: Value) -> Self {
+        Self { id, schema: apache_avro::Schema::parse(schema).unwrap() }
+    }
     pub fn encode(&self, json: Value) -> Option<Vec<u8>> {
         (!json.is_null()).then(|| {
             self.encode_value(apache_avro::types::Value::try_from(json).unwrap().resolve(&self.schema).unwrap())
@@ -110,7 +113,7 @@ impl<'a> Topic<'a> {
         let path = format!("/registry/subjects/{}-{side}/versions", self.name);
         let (code, body) = self.worker.call("POST", &path, json!({"schema": schema.to_string()})).await;
         assert_eq!(code, 200, "{body}");
-        Writer { id: body["id"].as_u64().unwrap() as u32, schema: apache_avro::Schema::parse(schema).unwrap() }
+        Writer::new(body["id"].as_u64().unwrap() as u32, schema)
     }
 
     /// Registers a record with these names and types.

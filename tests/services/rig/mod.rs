@@ -3,6 +3,7 @@
 mod database;
 mod kafka;
 mod proxy;
+mod registry;
 mod worker;
 
 use std::fmt::Debug;
@@ -10,8 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use database::{Db, Kind, OwnServer};
-pub use kafka::{Raw, Topic, kafka_tool};
+pub use kafka::{Raw, Topic, Writer, kafka_tool};
 pub use proxy::{Link, Proxy};
+pub use registry::ScriptedRegistry;
 pub use worker::{Worker, rowferry};
 
 pub const BIN: &str = "CREATE TABLE bin (code varchar(9) PRIMARY KEY, qty int CHECK (qty >= 0))";
@@ -22,7 +24,7 @@ const DEADLINE: Duration = Duration::from_secs(90);
 
 /// Makes `async fn name(kind: Kind)` a test for each of the listed databases, or for all.
 macro_rules! on_databases {
-    ($($name:ident),+ $(,)?) => { $(on_databases!($name: postgres Postgres, sqlite Sqlite);)+ };
+    ($($name:ident),+ $(,)?) => { $(on_databases!($name: postgres Postgres, mysql MySql, sqlite Sqlite);)+ };
     ($name:ident: $($test:ident $kind:ident),+) => {
         mod $name {
             $(#[tokio::test]

@@ -47,10 +47,13 @@ impl Worker {
         Self { id, url, folder, arguments: vec!["run".to_owned(), path.display().to_string()], process: None, http }
     }
 
+    /// In a zone that is neither UTC nor any database's, which must make no difference.
     pub fn spawn(&mut self) {
         let log = File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_rowferry"));
-        self.process = Some(command.args(&self.arguments).stdin(Stdio::null()).stderr(log).spawn().unwrap());
+        self.process = Some(
+            command.args(&self.arguments).env("TZ", "America/Denver").stdin(Stdio::null()).stderr(log).spawn().unwrap(),
+        );
     }
 
     pub async fn resume(&mut self) {
@@ -211,6 +214,10 @@ impl Worker {
         task["trace"].as_str().unwrap().to_owned()
     }
 
+    pub async fn warnings(&self, connector: &str) -> String {
+        self.task(connector).await["warnings"].to_string()
+    }
+
     pub async fn stop_connector(&self, connector: &str) {
         self.tell("PUT", connector, "/stop").await;
         self.until_task(connector, "stopped", Value::is_null).await;
@@ -242,7 +249,7 @@ impl Drop for Worker {
         let log = self.log();
         if std::thread::panicking() {
             let lines: Vec<&str> = log.lines().collect();
-            eprintln!("--- the end of the worker's log ---\n{}", lines[lines.len().saturating_sub(25)..].join("\n"));
+            eprintln!("--- the end of the worker's log ---\n{}", lines[lines.len().saturating_sub(12)..].join("\n"));
         } else {
             assert!(!log.contains("panicked"), "{log}");
         }

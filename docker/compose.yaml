@@ -1,0 +1,45 @@
+# Kafka, PostgreSQL and rowferry with the example connectors. For trying it out: nothing here has a password.
+#
+#   docker compose -f docker/compose.yaml up --build
+name: rowferry
+
+services:
+  kafka:
+    image: apache/kafka:4.1.0
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: PLAINTEXT://:9092,CONTROLLER://:9093
+      KAFKA_ADVERTISED_LISTENERS: PLAINTEXT://kafka:9092
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@localhost:9093
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+
+  postgres:
+    image: postgres:18
+    environment:
+      POSTGRES_USER: app
+      POSTGRES_DB: shop
+      POSTGRES_HOST_AUTH_METHOD: trust
+    volumes:
+      - ../connectors/shop.sql:/docker-entrypoint-initdb.d/shop.sql:ro
+      - ./reports.sql:/docker-entrypoint-initdb.d/reports.sql:ro
+
+  # It waits for the other two by itself.
+  rowferry:
+    build:
+      context: ..
+      dockerfile: docker/Dockerfile
+    command: [run, /connectors/orders-out.json, /connectors/orders-in.json]
+    environment:
+      CONNECT_BOOTSTRAP_SERVERS: kafka:9092
+      CONNECT_LISTENERS: http://0.0.0.0:8083
+      CONNECT_LISTENERS_ALLOW_UNAUTHENTICATED: "true"
+    ports:
+      - 127.0.0.1:8083:8083
+    volumes:
+      - ../connectors:/connectors:ro
+    depends_on: [kafka, postgres]

@@ -1,0 +1,166 @@
+//! Reads `information_schema`.
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::types::{self, Traits};
+use crate::connector::Result;
+use crate::record::Value;
+use crate::sql::{Column, ForeignKey, Session, Sql, Table, TableKind, TableName, UniqueKey};
+
+/// `select`, then a condition that MariaDB can answer without opening every table, then `rest`.
+pub fn about(session: &Session, table: &TableName, select: &str, [schema, name]: [&str; 2], rest: &str) -> Sql {
+    let mut sql = session.sql(select);
+    sql.push(&format!(" WHERE {schema} = "));
+    match &table.schema {
+        Some(given) => sql.bind(given.as_str()),
+        None => sql.push("DATABASE()"),
+    };
+    sql.push(&format!(" AND {name} = ")).bind(table.name.as_str()).push(" ").push(rest).done()
+}
+
+pub const BY_TABLE: [&str; 2] = ["table_schema", "table_name"];
+pub const BY_TRIGGERED_TABLE: [&str; 2] = ["event_object_schema", "event_object_table"];
+
+pub async fn describe(session: &mut Session, table: &TableName) -> Result<Option<Table>> {
+    let sql = about(
+        session,
+        table,
+        "SELECT table_schema, table_name, table_type FROM information_schema.tables",
+        BY_TABLE,
+        "",
+    );
+    let Some([schema, name, kind]) = session.query_array(sql).await?.pop() else { return Ok(None) };
+    let name = TableName { schema: Some(schema.into_text()), name: name.into_text() };
+    let kind = if matches!(kind.as_str(), Some("BASE TABLE" | "SYSTEM VERSIONED")) {
+        TableKind::Plain
+    } else {
+        TableKind::View
+    };
+    let (columns, unique_keys) = (columns(session, &name).await?, unique_keys(session, &name).await?);
+    Ok(Some(Table { kind, columns, unique_keys, foreign_keys: foreign_keys(session, &name).await?, name }))
+}
+
+async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>> {
+    let select = "SELECT column_name, column_type, character_set_name, collation_name, is_nullable, column_default IS NOT NULL, extra, \
+                  CAST(@rowferry_tinyint_is_boolean AS SIGNED), VERSION() FROM information_schema.columns";
+    let rows: Vec<[Value; 9]> =
+        session.query_array(about(session, table, select, BY_TABLE, "ORDER BY ordinal_position")).await?;
+    let mut checks = Vec::new();
+    if rows.iter().any(|[_, sql_type, .., version]| {
+        sql_type.as_str() == Some("longtext") && version.to_text().contains("MariaDB")
+    }) {
+        let sql = about(
+            session,
+            table,
+            "SELECT check_clause FROM information_schema.check_constraints",
+            ["constraint_schema", "table_name"],
+            "",
+        );
+        checks = session.query(sql).await?.concat();
+    }
+    let column = |[name, sql_type, charset, collation, nullable, defaulted, extra, as_boolean, _]: [Value; 9]| {
+        let (name, extra) = (name.into_text(), extra.into_text().to_uppercase());
+        let traits = Traits {
+            encoding: charset.as_str().zip(collation.as_str()),
+            is_checked_json: checks.contains(&format!("json_valid({})", session.dialect.quote(&name)).into()),
+            tinyint_is_boolean: as_boolean.as_int() == Some(1),
+        };
+        Column {
+            nullable: nullable.as_str() == Some("YES"),
+            has_default: defaulted.as_int() == Some(1) || extra.contains("AUTO_INCREMENT"),
+            computed: ["VIRTUAL GENERATED", "STORED GENERATED", "ROW START", "ROW END"]
+                .iter()
+                .any(|word| extra.contains(word)),
+            ..types::column(name, &sql_type.to_text(), &traits)
+        }
+    };
+    Ok(rows.into_iter().map(column).collect())
+}
+
+async fn unique_keys(session: &mut Session, table: &TableName) -> Result<Vec<UniqueKey>> {
+    let select = "SELECT index_name, column_name, sub_part FROM information_schema.statistics";
+    let rest = "AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index";
+    let rows: Vec<[Value; 3]> = session.query_array(about(session, table, select, BY_TABLE, rest)).await?;
+    let key = |parts: &[[Value; 3]]| UniqueKey {
+        columns: parts
+            .iter()
+            .map(|[_, name, _]| name.as_str().map(str::to_owned))
+            .collect::<Option<_>>()
+            .unwrap_or_default(),
+        primary: parts[0][0].as_str() == Some("PRIMARY"),
+        by_prefix: parts.iter().any(|[.., prefix]| !prefix.is_null()),
+        ..UniqueKey::default()
+    };
+    Ok(rows.chunk_by(|a, b| a[0] == b[0]).map(key).collect())
+}
+
+async fn foreign_keys(session: &mut Session, table: &TableName) -> Result<Vec<ForeignKey>> {
+    let select = "SELECT constraint_name FROM information_schema.referential_constraints";
+    let rest = "AND (delete_rule NOT IN ('RESTRICT', 'NO ACTION') OR update_rule NOT IN ('RESTRICT', 'NO ACTION'))";
+    let cascading =
+        session.query(about(session, table, select, ["constraint_schema", "table_name"], rest)).await?.concat();
+    let select = "SELECT constraint_name, referenced_table_schema, referenced_table_name, column_name, referenced_column_name FROM information_schema.key_column_usage";
+    let rest = "AND referenced_table_name IS NOT NULL ORDER BY constraint_name, ordinal_position";
+    let rows: Vec<[Value; 5]> = session.query_array(about(session, table, select, BY_TABLE, rest)).await?;
+    let key = |pairs: &[[Value; 5]]| {
+        let [name, schema, parent, ..] = pairs[0].clone();
+        ForeignKey {
+            cascades: cascading.contains(&name),
+            name: name.into_text(),
+            parent: TableName { schema: Some(schema.into_text()), name: parent.into_text() },
+            columns: pairs
+                .iter()
+                .map(|[.., own, referred]| (own.clone().into_text(), referred.clone().into_text()))
+                .collect(),
+        }
+    };
+    Ok(rows.chunk_by(|a, b| a[0] == b[0]).map(key).collect())
+}
+
+pub async fn list_tables(session: &mut Session) -> Result<Vec<(TableName, bool)>> {
+    let query = "SELECT table_schema, table_name, table_schema = DATABASE() FROM information_schema.tables WHERE table_type IN ('BASE TABLE', 'SYSTEM VERSIONED') \
+                 AND table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema') ORDER BY 1, 2";
+    let rows = session.query_array(session.sql(query)).await?;
+    Ok(rows
+        .into_iter()
+        .map(|[schema, name, is_own]| {
+            (TableName { schema: Some(schema.into_text()), name: name.into_text() }, is_own.as_int() == Some(1))
+        })
+        .collect())
+}
+
+/// It also changes when our own account is dropped, which a session outlives but the triggers do not.
+pub async fn fingerprint(session: &mut Session, tables: &[TableName]) -> Result<String> {
+    let own_account = "SELECT count(*) > 0 FROM information_schema.user_privileges WHERE REPLACE(grantee, '''', '') = CURRENT_USER() COLLATE utf8mb3_bin";
+    let mut queries = vec![session.sql(own_account)];
+    for table in tables {
+        queries.extend([
+            about(
+                session,
+                table,
+                "SELECT column_name, column_type, collation_name, is_nullable FROM information_schema.columns",
+                BY_TABLE,
+                "ORDER BY ordinal_position",
+            ),
+            about(
+                session,
+                table,
+                "SELECT index_name, column_name FROM information_schema.statistics",
+                BY_TABLE,
+                "AND non_unique = 0 ORDER BY 1, 2",
+            ),
+            about(
+                session,
+                table,
+                "SELECT trigger_name FROM information_schema.triggers",
+                BY_TRIGGERED_TABLE,
+                "ORDER BY 1",
+            ),
+        ]);
+    }
+    let mut digest = Xxh3::new();
+    for query in queries {
+        digest.update(Value::Array(session.query(query).await?.concat()).to_json().as_bytes());
+    }
+    Ok(format!("{:032x}", digest.digest128()))
+}

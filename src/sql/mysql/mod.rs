@@ -1,0 +1,186 @@
+//! MySQL and MariaDB.
+
+mod capture;
+mod catalog;
+mod driver;
+mod endpoint;
+mod narrow;
+mod types;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::dialect::{Endpoint, Login};
+use super::statement::Bind;
+use super::{Capture, Column, ColumnType, Dialect, OnConflict, Session, Sql, Table, TableName, rows};
+use crate::connector::Result;
+use crate::record::{Field, Type, Value};
+use types::{Family, family};
+
+/// MySQL has no limit for idle transactions, so the one for idle sessions is lowered while a transaction is open.
+const WHILE_IN_TRANSACTION: &str = "SET SESSION wait_timeout = 10";
+const WHILE_IDLE: &str = "SET SESSION wait_timeout = 2147483";
+
+pub struct MySql;
+
+#[async_trait]
+impl Dialect for MySql {
+    fn name(&self) -> &'static str {
+        "mysql"
+    }
+
+    fn endpoint(&self, url: &str, login: Login) -> Result<Arc<dyn Endpoint>, String> {
+        Ok(Arc::new(endpoint::Servers::parse(url, login)?))
+    }
+
+    fn capture(&self) -> &'static dyn Capture {
+        &Self
+    }
+
+    fn quote(&self, identifier: &str) -> String {
+        format!("`{}`", identifier.replace('`', "``"))
+    }
+
+    async fn describe(&self, session: &mut Session, table: &TableName) -> Result<Option<Table>> {
+        catalog::describe(session, table).await
+    }
+
+    async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>> {
+        catalog::list_tables(session).await
+    }
+
+    async fn fingerprint(&self, session: &mut Session, tables: &[TableName]) -> Result<String> {
+        catalog::fingerprint(session, tables).await
+    }
+
+    fn column_type(&self, field: &Field, is_indexed: bool) -> String {
+        types::for_field(field, is_indexed)
+    }
+
+    fn table_options(&self) -> &'static str {
+        " ENGINE = InnoDB ROW_FORMAT = DYNAMIC DEFAULT CHARSET = utf8mb4"
+    }
+
+    fn begin_write(&self) -> String {
+        format!("{WHILE_IN_TRANSACTION}; START TRANSACTION")
+    }
+
+    fn begin_snapshot(&self, _tables: &[&TableName]) -> String {
+        format!(
+            "{WHILE_IN_TRANSACTION}; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"
+        )
+    }
+
+    fn end_transaction(&self, verb: &str) -> String {
+        format!("{verb}; {WHILE_IDLE}")
+    }
+
+    /// The driver reads a zero date as null, so times are read as text.
+    fn read_expression(&self, column: &str, kind: &ColumnType) -> String {
+        match family(kind) {
+            Family::Temporal => format!("CAST({column} AS CHAR)"),
+            Family::Bit => format!("BIN({column})"),
+            _ => column.to_owned(),
+        }
+    }
+
+    fn conform(&self, value: Value, kind: &ColumnType) -> Result<Value> {
+        Ok(types::conform(value, kind))
+    }
+
+    fn narrow(&self, value: Value, from: &Type, column: &Column) -> Result<Value, String> {
+        narrow::narrow(value, from, &column.kind)
+    }
+
+    fn bind(&self, sql: &mut Sql, value: Value, column: Option<&Column>) {
+        let is_bits = column.is_some_and(|column| family(&column.kind) == Family::Bit);
+        sql.push(if is_bits { types::BITS_CAST } else { "?" }).binds.push(Bind::Value(value));
+    }
+
+    fn most_rows(&self, columns: usize) -> usize {
+        const MOST_BINDS: usize = 65_535;
+        (MOST_BINDS / columns).min(500)
+    }
+
+    fn push_rows(&self, sql: &mut Sql, columns: &[Column], rows: &[&[Value]]) {
+        sql.push("(").list(" UNION ALL ", (1..).zip(rows), |sql, (number, row)| {
+            sql.push(&format!("SELECT {number} AS n"));
+            for (index, (column, value)) in columns.iter().zip(*row).enumerate() {
+                push_cast(sql.push(", "), column, value).push(&format!(" AS c{index}"));
+            }
+            sql
+        });
+        sql.push(") AS r");
+    }
+
+    /// Read first, the table would be scanned, and every row of it locked.
+    fn join_keyword(&self) -> &'static str {
+        " STRAIGHT_JOIN "
+    }
+
+    fn insert(&'static self, table: &Table, columns: &[Column], values: &[&[Value]], on_conflict: OnConflict) -> Sql {
+        let mut sql = Sql::new(self, "INSERT INTO ");
+        rows::push_tuples(sql.table(&table.name).push(" (").names(columns).push(") VALUES "), columns, values);
+        if let OnConflict::Update { key_len } = on_conflict {
+            let updated: Vec<&Column> = rows::updated_columns(columns, key_len).map(|(_, column)| column).collect();
+            sql.push(" ON DUPLICATE KEY UPDATE ");
+            let set = if updated.is_empty() { vec![&columns[0]] } else { updated };
+            sql.list(", ", set, |sql, column| sql.name(&column.name).push(" = VALUES(").name(&column.name).push(")"));
+        }
+        sql
+    }
+
+    /// ON DUPLICATE KEY updates whichever row any unique index collides with, so there must be only one.
+    fn can_upsert(&self, table: &Table, key: &[Column]) -> bool {
+        table.unique_keys.len() == 1 && table.unique_key_on(key).is_some_and(|key| !key.by_prefix)
+    }
+
+    /// The primary key is checked first, so for rows that exist ON DUPLICATE KEY finds the right ones.
+    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Vec<Sql> {
+        if table.unique_key_on(&columns[..key_len]).is_some_and(|key| key.primary) {
+            return vec![self.insert(table, columns, values, OnConflict::Update { key_len })];
+        }
+        let one = |row: &&[Value]| {
+            let mut sql = Sql::new(self, "UPDATE ");
+            sql.rows_of(table).push(" SET ");
+            sql.list(", ", rows::updated_columns(columns, key_len), |sql, (index, column)| {
+                sql.name(&column.name).push(" = ").bind_as(&row[index], column)
+            });
+            sql.push(" WHERE ").list(" AND ", columns[..key_len].iter().zip(*row), |sql, (column, value)| {
+                push_cast(sql.name(&column.name).push(" = "), column, value)
+            });
+            sql
+        };
+        values.iter().map(one).collect()
+    }
+
+    fn delete(&'static self, table: &Table, key: &[Column], values: &[&[Value]]) -> Sql {
+        let mut sql = Sql::new(self, "DELETE t FROM ");
+        self.push_rows(&mut sql, key, values);
+        sql.push(self.join_keyword()).rows_of(table).push(" ON ").matches_rows(key).done()
+    }
+
+    /// An enum sorts by its place in the list, but compares as text.
+    fn sort_expression(&self, column: &Column) -> String {
+        let name = format!("t.{}", self.quote(&column.name));
+        if family(&column.kind) == Family::Choice { format!("CONCAT({name})") } else { name }
+    }
+
+    /// Spelled out, because a comparison of tuples uses no index here.
+    fn push_after(&self, sql: &mut Sql, key: &[Column], values: &[Value]) {
+        sql.push("((").list(") OR (", 0..key.len(), |sql, last| {
+            sql.list(" AND ", 0..=last, |sql, index| {
+                sql.push(&self.sort_expression(&key[index])).push(if index == last { " > " } else { " = " });
+                push_cast(sql, &key[index], &values[index])
+            })
+        });
+        sql.push("))");
+    }
+}
+
+/// For comparing. Left to itself, the server compares a number with text as two floats.
+fn push_cast<'a>(sql: &'a mut Sql, column: &Column, value: &Value) -> &'a mut Sql {
+    sql.push(&column.cast).binds.push(Bind::Value(value.clone()));
+    sql
+}

@@ -1,0 +1,74 @@
+//! Deletes a connector, with or without what it has installed.
+
+use std::sync::Arc;
+
+use super::{Refusal, Stored, TargetState, Worker};
+use crate::connector::{Connector, Purged, Report, SourceConnector};
+
+#[derive(Clone, Copy)]
+pub enum Removal {
+    KeepCapture,
+    /// Without `force`, it is refused while rows wait.
+    Purge {
+        force: bool,
+    },
+}
+
+/// For work that has no task, and so no status.
+struct ToLog;
+
+impl Report for ToLog {
+    fn warn(&self, warning: String) {
+        tracing::warn!(?warning);
+    }
+
+    fn count(&self, what: &'static str, more: usize) {
+        tracing::debug!(what, more);
+    }
+}
+
+impl Worker {
+    pub async fn delete(&self, name: &str, removal: Removal) -> Result<(), Refusal> {
+        let _changing = self.changing.lock().await;
+        let stored = self.connector(name)?;
+        match (self.define(&stored.config).map(|definition| definition.connector), removal) {
+            (Ok(Connector::Source(source)), Removal::Purge { force }) => self.purge(&stored, &*source, force).await?,
+            (Ok(Connector::Source(_)), Removal::KeepCapture) => tracing::warn!(
+                connector = ?name,
+                "its triggers and waiting rows are kept, and its publishing tables grow until it is created again; to remove them, create it again and delete it with ?purge=true"
+            ),
+            (Ok(Connector::Sink(_)), Removal::Purge { .. }) => {
+                return Err(Refusal::Conflict(format!("Connector {name} is a sink, which has no capture to purge")));
+            }
+            (Err(problems), Removal::Purge { .. }) => return Err(Refusal::Invalid(problems)),
+            (_, Removal::KeepCapture) => {}
+        }
+        self.services.configs.remove(name).await?;
+        Ok(self.refresh().await?)
+    }
+
+    /// If it fails or is refused, the connector goes on as before.
+    async fn purge(
+        &self,
+        Stored { name, state, .. }: &Stored,
+        source: &dyn SourceConnector,
+        force: bool,
+    ) -> Result<(), Refusal> {
+        self.services.configs.put_state(name, TargetState::Stopped).await?;
+        let purged = async {
+            self.refresh().await?;
+            self.until_tasks(name, |_| false).await?;
+            source.purge(&self.services.context(name, Arc::new(ToLog)), force).await
+        };
+        let refusal = match purged.await {
+            Ok(Purged::Done) => return Ok(()),
+            Ok(Purged::RowsWait { count, table }) => Refusal::Conflict(format!(
+                "{count} rows wait in {table}; let them be published, or add &force=true to discard them"
+            )),
+            Err(error) => error.into(),
+        };
+        self.services.configs.put_state(name, *state).await?;
+        self.refresh().await?;
+        Err(refusal)
+    }
+}
