@@ -16,6 +16,7 @@ mod kafka;
 mod sql;
 
 mod publication;
+mod query;
 mod subscription;
 
 mod registry;

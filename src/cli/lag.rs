@@ -52,6 +52,7 @@ pub fn render(measured: &[(String, Lag)]) -> String {
                     backlog.table.clone(),
                     backlog.rows_waiting.to_string(),
                     or_dash(backlog.oldest_age_ms.map(age)),
+                    backlog.rows_failed.to_string(),
                 ]
             })),
             Lag::Sink { partitions } if partitions.is_empty() => {
@@ -71,7 +72,7 @@ pub fn render(measured: &[(String, Lag)]) -> String {
         }
     }
     let sections = [
-        (&["SOURCE", "TABLE", "ROWS WAITING", "OLDEST"][..], sources),
+        (&["SOURCE", "TABLE", "ROWS WAITING", "OLDEST", "FAILED"][..], sources),
         (&["SINK", "TOPIC", "PARTITION", "OFFSET", "END", "LAG"], sinks),
     ];
     sections

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub use error::{Class, Error, Fault, Result};
 pub use sink::{Claim, Decoded, Partition, Sink, SinkBatch, SinkConnector, SinkRecord, Start};
-pub use source::{Backlog, Offset, Purged, Source, SourceBatch, SourceConnector};
+pub use source::{Backlog, Offset, Purged, Source, SourceBatch, SourceConnector, idle_pause};
 
 use crate::config::Reader;
 
@@ -42,6 +42,9 @@ pub enum Connector {
 #[derive(Clone)]
 pub struct TaskContext {
     pub connector: String,
+    /// This task's number, from 0, and how many the connector has.
+    pub task: usize,
+    pub task_count: usize,
     /// The worker's `group.id`.
     pub group: String,
     pub kafka_cluster: String,

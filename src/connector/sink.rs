@@ -68,6 +68,8 @@ pub struct SinkRecord {
     /// The index of its partition among the task's claims.
     pub claim: usize,
     pub offset: i64,
+    /// Its place in its group, where several records share an offset.
+    pub member: Option<u32>,
     pub timestamp_ms: Option<i64>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,

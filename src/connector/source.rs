@@ -11,8 +11,20 @@ pub trait SourceConnector: Send + Sync {
     /// Starts a task from the offsets that Kafka holds. Every earlier task has been fenced by now.
     async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>>;
 
+    /// How many tasks can share the work. Every task of one config is fenced before any of the next starts.
+    fn most_tasks(&self) -> usize {
+        1
+    }
+
+    /// Puts records that were set aside in line again, and says how many.
+    async fn retry_failed(&self, _context: &TaskContext) -> Result<u64> {
+        Ok(0)
+    }
+
     /// Cautions for whoever registers the connector. It changes nothing.
-    async fn advise(&self) -> Result<Vec<String>>;
+    async fn advise(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     /// Removes what the connector has installed in its source. No task is running.
     async fn purge(&self, context: &TaskContext, force: bool) -> Result<Purged>;
@@ -36,8 +48,12 @@ pub trait Source: Send {
     /// No poll is coming soon: let go of snapshots and locks, and finish what can be finished.
     async fn rest(&mut self) -> Result<()>;
 
-    /// The longest pause between polls that find nothing.
-    fn poll_interval(&self) -> Duration;
+    /// Waits until another poll is worthwhile. `idle_polls` in a row have found nothing. A stop cancels it.
+    async fn wait(&mut self, idle_polls: u32) -> Result<()>;
+
+    /// Kafka cannot take these records of the oldest batch, each for the reason beside it.
+    /// The batch commits without them once this returns, so it must keep them durably, or fail.
+    async fn set_aside(&mut self, refused: Vec<(Record, String)>) -> Result<()>;
 }
 
 #[derive(Debug, Default)]
@@ -46,6 +62,10 @@ pub struct SourceBatch {
     pub offsets: Vec<Offset>,
     /// Whether more is waiting, so that the next poll should not wait for this batch to commit.
     pub is_full: bool,
+    /// If above 1, up to this many records of one partition travel as one.
+    pub group_size: usize,
+    /// How many threads may encode it; 0 to go by the cores.
+    pub threads: usize,
 }
 
 /// Where a source stands in one of its inputs. The latest value for each `partition` is kept.
@@ -60,6 +80,7 @@ pub struct Backlog {
     pub table: String,
     pub rows_waiting: u64,
     pub oldest_age_ms: Option<u64>,
+    pub rows_failed: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -67,7 +88,12 @@ pub enum Purged {
     Done,
     /// Unpublished rows would be lost, and the caller did not insist.
     RowsWait {
-        count: i64,
+        count: u64,
         table: String,
     },
+}
+
+/// Grows from a millisecond, so that a busy source is polled again almost at once.
+pub fn idle_pause(idle_polls: u32, longest: Duration) -> Duration {
+    Duration::from_secs_f64(0.001 * 1.3_f64.powi(idle_polls.min(100) as i32)).min(longest)
 }

@@ -5,6 +5,7 @@ mod registry;
 mod settings;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use registry::{ExternalRegistry, Registry, SchemaText};
@@ -13,7 +14,7 @@ pub use settings::ConverterSettings;
 pub use settings::Converters;
 
 use crate::connector::{Error, Fault, Result};
-use crate::record::{Schema, Value};
+use crate::record::{Schema, Value, group};
 
 /// The first byte of the registry wire format. A big-endian schema id follows, then the datum.
 const MAGIC: u8 = 0;
@@ -49,40 +50,45 @@ impl Converter {
         Self { side, registry, encoders: HashMap::new(), decoders: HashMap::new() }
     }
 
-    /// Replaces the content of `out` with the encoded value, and returns it. Null stays null.
-    pub async fn encode<'a>(
-        &mut self,
-        topic: &Arc<str>,
-        value: &Value,
-        out: &'a mut Vec<u8>,
-    ) -> Result<Option<&'a [u8]>> {
+    /// Registers the schemas of `values` that are new to the topic.
+    pub async fn prepare(&mut self, topic: &Arc<str>, values: impl Iterator<Item = &Value>) -> Result<()> {
+        let mut last: Option<&Arc<Schema>> = None;
+        for schema in values.filter_map(|value| if let Value::Row(row) = value { Some(&row.schema) } else { None }) {
+            if !last.replace(schema).is_some_and(|last| Arc::ptr_eq(last, schema))
+                && self.encoder(topic, schema).is_none()
+            {
+                let subject = if schema.name == group::NAME {
+                    schema.name.clone()
+                } else {
+                    format!("{topic}-{}", self.side.name())
+                };
+                let id = self.registry.register(&subject, &avro::schema_text(schema)).await?;
+                self.encoders.entry(topic.clone()).or_default().push((id, avro::Encoder::new(schema.clone())));
+            }
+        }
+        Ok(())
+    }
+
+    fn encoder(&self, topic: &str, schema: &Arc<Schema>) -> Option<&(u32, avro::Encoder)> {
+        self.encoders.get(topic)?.iter().rfind(|(_, encoder)| encoder.is_for(schema))
+    }
+
+    /// Appends a value that has been prepared to `out`, and says where it stands. Null stays null.
+    pub fn encode(&self, topic: &str, value: &Value, out: &mut Vec<u8>) -> Result<Option<Range<usize>>> {
+        let cannot = |reason: &str| {
+            Error::setup(format!("cannot encode the {} of a record for {topic}: {reason}", self.side.name()))
+        };
         let row = match value {
             Value::Null => return Ok(None),
             Value::Row(row) => row,
-            _ => return Err(Error::setup(format!("the {} of a record for {topic} must be a row", self.side.name()))),
+            _ => return Err(cannot("it is not a row")),
         };
-        loop {
-            let mut known = self.encoders.get(topic).into_iter().flatten();
-            if let Some((id, encoder)) = known.find(|(_, encoder)| encoder.is_for(&row.schema)) {
-                out.clear();
-                out.push(MAGIC);
-                out.extend(id.to_be_bytes());
-                encoder
-                    .encode(row, out)
-                    .map_err(|reason| Error::setup(format!("cannot encode a record for {topic}: {reason}")))?;
-                return Ok(Some(out));
-            }
-            self.register(topic, &row.schema).await?;
-        }
-    }
-
-    async fn register(&mut self, topic: &Arc<str>, schema: &Arc<Schema>) -> Result<()> {
-        let subject = format!("{topic}-{}", self.side.name());
-        let id = self.registry.register(&subject, &avro::schema_text(schema)).await?;
-        let encoders = self.encoders.entry(topic.clone()).or_default();
-        encoders.retain(|(other, _)| *other != id);
-        encoders.push((id, avro::Encoder::new(schema.clone())));
-        Ok(())
+        let (id, encoder) = self.encoder(topic, &row.schema).ok_or_else(|| cannot("its schema is not registered"))?;
+        let start = out.len();
+        out.push(MAGIC);
+        out.extend(id.to_be_bytes());
+        encoder.encode(row, out).map_err(|reason| cannot(&reason))?;
+        Ok(Some(start..out.len()))
     }
 
     pub async fn decode(&mut self, bytes: Option<&[u8]>) -> Result<Value> {

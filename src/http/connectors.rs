@@ -14,6 +14,7 @@ use crate::config::{Properties, files, secrets};
 use crate::worker::{Refusal, Removal, Save, State, Stored, TargetState, TaskStatus, Worker, lag};
 
 type Reply<T = Json<Value>> = Result<T, ApiError>;
+type View = fn(&Worker, &Stored) -> Value;
 type Parameters = Query<Vec<(String, String)>>;
 
 pub fn routes() -> Router<WorkerCell> {
@@ -29,6 +30,7 @@ pub fn routes() -> Router<WorkerCell> {
         .route("/connectors/{name}/resume", set_state(TargetState::Running, StatusCode::ACCEPTED))
         .route("/connectors/{name}/stop", set_state(TargetState::Stopped, StatusCode::NO_CONTENT))
         .route("/connectors/{name}/restart", post(restart))
+        .route("/connectors/{name}/retry", post(retry))
         .route("/connectors/{name}/refresh", post(refresh))
         .route("/connectors/{name}/tasks", get(read_tasks))
         .route("/connectors/{name}/tasks/{number}/status", get(read_task_status))
@@ -92,7 +94,7 @@ async fn list(Started(worker): Started, Query(parameters): Parameters) -> Reply 
         return Ok(Json(connectors.iter().map(|stored| stored.name.as_str()).collect()));
     }
     let expand = |stored: &Stored| -> Map<String, Value> {
-        let views: [(&str, fn(&Worker, &Stored) -> Value); 2] = [("status", status), ("info", info)];
+        let views: [(&str, View); 2] = [("status", status), ("info", info)];
         views
             .into_iter()
             .filter(|(name, _)| expansions.contains(name))
@@ -180,6 +182,10 @@ async fn delete(
     // On a task of its own, so that a client that hangs up cannot leave it half done.
     let removing = tokio::spawn(async move { worker.delete(&name, removal).await.map_err(refused(&name)) });
     removing.await.map_err(crate::connector::Error::from)?.map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn retry(Started(worker): Started, Path(name): Path<String>) -> Reply {
+    Ok(Json(json!({"retried": worker.retry_failed(&name).await.map_err(refused(&name))?})))
 }
 
 async fn refresh(Started(worker): Started, Path(name): Path<String>) -> Reply {

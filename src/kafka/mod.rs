@@ -7,10 +7,13 @@ mod log;
 pub mod mock;
 #[allow(unsafe_code)]
 mod native;
+mod template;
 mod topics;
 mod transactions;
 
 pub use cluster::{Cluster, Tuning, blocking};
 pub use log::{Horizon, Log};
-pub use topics::{TopicInfo, TopicName, TopicSpec, check_topic_name, is_topic_character};
+pub use native::partition_for;
+pub use template::{Router, TopicTemplate, TopicText};
+pub use topics::{TopicInfo, TopicName, TopicSpec};
 pub use transactions::{Outgoing, TransactionalProducer};

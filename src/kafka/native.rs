@@ -35,6 +35,21 @@ pub fn flush<C: ClientContext>(client: &Client<C>, timeout: Duration) -> bool {
     RDKafkaErrorCode::from(code) == RDKafkaErrorCode::NoError
 }
 
+/// The partition that our producers, like Java's, choose for a key.
+pub fn partition_for(key: &[u8], partition_count: i32) -> i32 {
+    // SAFETY: this partitioner reads only the key, for its stated length, and the count.
+    unsafe {
+        sys::rd_kafka_msg_partitioner_murmur2(
+            ptr::null(),
+            key.as_ptr().cast(),
+            key.len(),
+            partition_count.max(1),
+            ptr::null_mut(),
+            ptr::null_mut(),
+        )
+    }
+}
+
 /// `rdkafka` panics on a header name that is not UTF-8.
 pub fn headers(message: &BorrowedMessage) -> Vec<Header> {
     let mut found = Vec::new();

@@ -13,12 +13,14 @@ use super::native;
 use crate::config::Parse;
 use crate::connector::{Fault, Partition, Result};
 
+pub const LONGEST_NAME: usize = 249;
+
 pub fn is_topic_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '.' | '_' | '-')
 }
 
 pub fn check_topic_name(name: &str) -> Result<(), String> {
-    if (1..=249).contains(&name.len()) && name.chars().all(is_topic_character) && name != "." && name != ".." {
+    if (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(is_topic_character) && name != "." && name != ".." {
         return Ok(());
     }
     Err(format!("{name:?} is not a topic's name, which is up to 249 letters, digits, '.', '_' and '-'"))
@@ -93,7 +95,7 @@ impl Cluster {
     }
 
     /// A topic's setting, if the broker tells.
-    pub(super) async fn topic_setting(&self, topic: &str, key: &str) -> Result<Option<String>> {
+    pub async fn topic_setting(&self, topic: &str, key: &str) -> Result<Option<String>> {
         if self.tuning.lacks_topic_configs {
             return Ok(None);
         }

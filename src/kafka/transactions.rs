@@ -21,6 +21,8 @@ const SLICE: Duration = Duration::from_secs(1);
 
 pub struct Outgoing<'a> {
     pub topic: &'a str,
+    /// By default, the key's.
+    pub partition: Option<i32>,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: &'a [(&'a str, &'a [u8])],
@@ -85,8 +87,13 @@ impl TransactionalProducer {
             |headers: OwnedHeaders, (key, value): &(&str, &[u8])| headers.insert(Header { key, value: Some(*value) });
         let headers = (!outgoing.headers.is_empty())
             .then(|| outgoing.headers.iter().fold(OwnedHeaders::new_with_capacity(outgoing.headers.len()), add));
-        let mut record =
-            BaseRecord { key: outgoing.key, payload: outgoing.value, headers, ..BaseRecord::to(outgoing.topic) };
+        let mut record = BaseRecord {
+            key: outgoing.key,
+            payload: outgoing.value,
+            partition: outgoing.partition,
+            headers,
+            ..BaseRecord::to(outgoing.topic)
+        };
         loop {
             match self.producer.send(record) {
                 Ok(()) => return Ok(()),

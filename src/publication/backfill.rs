@@ -6,22 +6,26 @@ use super::draft::{Draft, Gauge};
 use super::form::{Change, Form};
 use super::mutex::{BackfillOrder, FieldPath};
 use super::selection::Selected;
+use super::share::Buckets;
 use crate::connector::Result;
+use crate::kafka::Router;
 use crate::record::verbatim::Stored;
-use crate::record::{Op, Type, Value};
-use crate::sql::{Column, Dialect, Session, Sql, fit, rows};
+use crate::record::{Op, Schema, Value};
+use crate::sql::{Column, Dialect, Session, rows};
 
-/// How far the backfill that the mutex table orders has come. It travels in the receipt.
+/// How far the backfill that the mutex table orders has come for some keys. It travels in the receipt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Progress {
     id: String,
+    buckets: Buckets,
+    /// Chunks so far. Of two receipts that speak of one bucket, the one with more is the newer.
+    chunks: u64,
     at: Cursor,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Cursor {
-    Start,
     After(Vec<Stored>),
     /// Rows with a null in their key cannot be compared, so they come last and are counted.
     NullKeys(i64),
@@ -29,13 +33,33 @@ enum Cursor {
 }
 
 impl Progress {
-    pub fn has_finished(&self, id: &str) -> bool {
-        self.id == id && self.at == Cursor::Done
+    /// The newest progress of each of `wanted`, from the receipts of all tasks, past and present.
+    pub fn gather<'a>(id: &str, mut wanted: Buckets, stored: impl Iterator<Item = &'a Self>) -> Vec<Self> {
+        let mut stored: Vec<&Self> = stored.filter(|progress| progress.id == id).collect();
+        stored.sort_by_key(|progress| std::cmp::Reverse(progress.chunks));
+        let start = Self { id: id.to_owned(), buckets: Buckets::ALL, chunks: 0, at: Cursor::After(Vec::new()) };
+        let own = stored.into_iter().chain([&start]).filter_map(|progress| {
+            let buckets = Buckets(progress.buckets.0 & wanted.0);
+            wanted.0 &= !buckets.0;
+            (buckets.0 != 0).then(|| Self { buckets, ..progress.clone() })
+        });
+        own.collect()
+    }
+
+    /// What `stored` says about buckets other than `own`.
+    pub fn of_others(id: &str, own: Buckets, stored: impl Iterator<Item = Self>) -> Vec<Self> {
+        let others = stored
+            .filter(|progress| progress.id == id)
+            .map(|progress| Self { buckets: Buckets(progress.buckets.0 & !own.0), ..progress });
+        others.filter(|progress| progress.buckets.0 != 0).collect()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.at == Cursor::Done
     }
 }
 
 pub struct Backfill {
-    pub progress: Progress,
     only: Vec<FieldPath>,
     form: Form,
     /// The table's own key if it has one, since that has an index.
@@ -49,101 +73,75 @@ impl Backfill {
         dialect: &dyn Dialect,
         selected: &Selected,
         ordered: &BackfillOrder,
-        stored: Option<&Progress>,
+        progress: &[Progress],
     ) -> Option<Self> {
-        let progress = stored
-            .filter(|stored| stored.id == ordered.id)
-            .cloned()
-            .unwrap_or(Progress { id: ordered.id.clone(), at: Cursor::Start });
-        if !selected.config.settings.backfill || selected.key.is_empty() || progress.at == Cursor::Done {
+        if !selected.settings().backfills() || selected.key.is_empty() || progress.iter().all(Progress::is_done) {
             return None;
         }
-        let own_key: Vec<Column> = selected.table.key().into_iter().cloned().collect();
-        let columns: Vec<_> = selected.columns.iter().map(|column| (column.name.as_str(), &column.kind)).collect();
-        let key_places =
-            selected.key.iter().filter_map(|part| selected.columns.iter().position(|column| column == part)).collect();
-        let form = Form::new(dialect, selected, &columns, key_places);
-        let order = if own_key.is_empty() { selected.key.clone() } else { own_key };
-        Some(Self { progress, only: ordered.only.clone(), form, order, gauge: Gauge::default() })
-    }
-
-    pub fn is_done(&self) -> bool {
-        self.progress.at == Cursor::Done
+        let form = Form::of_columns(dialect, selected, &selected.columns);
+        let mut order: Vec<Column> = selected.read_from.key().into_iter().cloned().collect();
+        if order.is_empty() {
+            order = form.key_places.iter().map(|place| selected.columns[*place].clone()).collect();
+        }
+        Some(Self { only: ordered.only.clone(), form, order, gauge: Gauge::default() })
     }
 
     /// Reads one chunk. The caller's snapshot has no staged row left, so this image overtakes none.
-    pub async fn read_chunk(&mut self, session: &mut Session, selected: &Selected, draft: &mut Draft) -> Result<()> {
+    pub async fn read_chunk(
+        &mut self,
+        session: &mut Session,
+        selected: &Selected,
+        router: &mut Router,
+        progress: &mut Progress,
+        draft: &mut Draft,
+    ) -> Result<()> {
         let wanted = draft.rows_wanted(&self.gauge);
-        let found = session.query_up_to(self.statement(session, selected, wanted), draft.bytes_left()).await?;
+        let mut sql = rows::start_page(session, &selected.read_from, &selected.columns, &self.order);
+        match &progress.at {
+            Cursor::After(last) => {
+                rows::end_page(rows::push_comparable(&mut sql, &self.order), &self.order, last, wanted)
+            }
+            Cursor::NullKeys(passed) => {
+                rows::end_page(rows::push_comparable(sql.push("NOT "), &self.order), &self.order, &[], wanted)
+                    .push(" OFFSET ")
+                    .bind(*passed)
+            }
+            Cursor::Done => return Ok(()),
+        };
+        let found = session.query_up_to(sql, draft.bytes_left()).await?;
         let (count, is_last) = (found.rows.len(), found.rows.len() < wanted && !found.cut);
-        let mut cursors = Vec::with_capacity(count);
-        let mut changes = Vec::with_capacity(count);
+        let (mut cursors, mut changes) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for mut values in found.rows {
             cursors.push(values.split_off(selected.columns.len()));
             rows::conform(session, &mut values, &selected.columns)?;
-            changes.push(Change::new(Op::Read, values));
+            let change = Change::new(Op::Read, values);
+            changes.push(Change { is_silent: !progress.buckets.holds(self.form.key_of(&change)), ..change });
         }
         self.form
             .attach_children(session, selected, &mut changes, draft.bytes_left().saturating_sub(found.weight))
             .await?;
 
-        self.progress.at = match &self.progress.at {
-            Cursor::NullKeys(_) if is_last && changes.len() == count => Cursor::Done,
-            Cursor::NullKeys(passed) => Cursor::NullKeys(passed + changes.len() as i64),
-            _ if is_last && changes.len() == count => match self.order.iter().any(|column| column.nullable) {
-                true => Cursor::NullKeys(0),
-                false => Cursor::Done,
-            },
-            _ => Cursor::After(cursors[changes.len() - 1].iter().map(Stored::from).collect()),
+        progress.chunks += 1;
+        progress.at = match (&progress.at, is_last && changes.len() == count) {
+            (Cursor::After(_), true) if self.order.iter().any(|column| column.nullable) => Cursor::NullKeys(0),
+            (_, true) => Cursor::Done,
+            (Cursor::NullKeys(passed), false) => Cursor::NullKeys(passed + changes.len() as i64),
+            (_, false) => Cursor::After(cursors[changes.len() - 1].iter().map(Stored::from).collect()),
         };
-        let records = changes.into_iter().flat_map(|change| self.form.records(&selected.topic, change));
-        draft.extend(
-            records
-                .filter(|record| self.only.is_empty() || self.only.iter().any(|path| has_value(&record.value, path))),
-            &mut self.gauge,
-        );
+        changes.retain(|change| {
+            self.only.is_empty() || self.only.iter().any(|path| has_value(&self.form.row_schema, &change.values, path))
+        });
+        draft.extend(changes.into_iter().filter_map(|change| self.form.record(router, change)), &mut self.gauge);
         Ok(())
     }
-
-    fn statement(&self, session: &Session, selected: &Selected, limit: usize) -> Sql {
-        let dialect = session.dialect;
-        let mut sql = session.sql("SELECT ");
-        sql.list(", ", selected.columns.iter().chain(&self.order), |sql, column| sql.read(&column.name, &column.kind));
-        sql.push(" FROM ").rows_of(&selected.table).push(" WHERE ");
-        let (negation, offset) =
-            if let Cursor::NullKeys(passed) = self.progress.at { ("NOT ", passed) } else { ("", 0) };
-        sql.push(negation)
-            .push("(")
-            .list(" AND ", &self.order, |sql, column| sql.push("t.").name(&column.name).push(" IS NOT NULL"))
-            .push(")");
-        // If the key's type has changed so that the cursor no longer fits, the backfill starts over.
-        if let Cursor::After(last) = &self.progress.at
-            && let Some(last) = last
-                .iter()
-                .zip(&self.order)
-                .map(|(stored, column)| cursor_value(dialect, stored, column))
-                .collect::<Option<Vec<_>>>()
-            && last.len() == self.order.len()
-        {
-            dialect.push_after(sql.push(" AND "), &self.order, &last);
-        }
-        sql.push(" ORDER BY ").list(", ", &self.order, |sql, column| sql.push(&dialect.sort_expression(column)));
-        sql.push(" LIMIT ").bind(limit as i64).push(" OFFSET ").bind(offset).done()
-    }
 }
 
-/// The cursor holds what the driver read, so it is verbatim: a dynamically typed database compares just that.
-fn cursor_value(dialect: &dyn Dialect, stored: &Stored, column: &Column) -> Option<Value> {
-    fit(dialect, Value::verbatim(Value::Null, stored.clone().into_value()?), &Type::Text, column).ok()
-}
-
-fn has_value(value: &Value, path: &[String]) -> bool {
-    match (value, path.split_first()) {
-        (_, None) => !value.is_null(),
-        (Value::Array(items), _) => items.iter().any(|item| has_value(item, path)),
-        (Value::Row(row), Some((name, rest))) => {
-            row.schema.position(name).is_some_and(|place| has_value(&row.values[place], rest))
+fn has_value(schema: &Schema, values: &[Value], path: &[String]) -> bool {
+    let Some((name, rest)) = path.split_first() else { return true };
+    match schema.position(name).and_then(|place| values.get(place)) {
+        Some(Value::Array(items)) if !rest.is_empty() => {
+            items.iter().any(|item| matches!(item, Value::Row(row) if has_value(&row.schema, &row.values, rest)))
         }
-        _ => false,
+        value => value.is_some_and(|value| !value.is_null()),
     }
 }

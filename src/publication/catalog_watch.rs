@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::selection::{self, Selected};
+use super::selection::Selected;
+use super::wildcards;
 use crate::connector::{Fault, Result};
 use crate::sql::{Session, TableName, TableRef};
 
@@ -21,8 +22,15 @@ impl CatalogWatch {
         listed: &[TableRef],
         selected: impl Iterator<Item = &Selected>,
     ) -> Result<Self> {
-        let tables: Vec<TableName> =
-            selected.flat_map(|one| one.tables_read().into_iter().chain([&one.publishing])).cloned().collect();
+        let involved = |one: &Selected| -> Vec<TableName> {
+            let read = one
+                .descendants()
+                .into_iter()
+                .chain([&one.table])
+                .chain(Some(&one.read_from).filter(|table| table.name != one.table.name));
+            read.map(|table| table.name.clone()).chain([one.publishing.clone()]).collect()
+        };
+        let tables: Vec<TableName> = selected.flat_map(involved).collect();
         let is_wildcard = |listed: &&TableRef| {
             listed.to_string().contains('%')
                 || tables.iter().all(|table| !table.name.eq_ignore_ascii_case(&listed.name.text))
@@ -41,7 +49,7 @@ impl CatalogWatch {
         let mut fingerprint = session.dialect.fingerprint(session, &self.tables).await?;
         if !self.wildcards.is_empty() {
             fingerprint
-                .extend(selection::matching_names(session, &self.wildcards).await?.iter().map(TableName::to_string));
+                .extend(wildcards::matching_names(session, &self.wildcards).await?.iter().map(TableName::to_string));
         }
         Ok(fingerprint)
     }
@@ -51,12 +59,17 @@ impl CatalogWatch {
         let began = Instant::now();
         let found = self.look(session).await?;
         // With hundreds of tables a look is not cheap, and may take only a small share of the time.
-        self.due = Instant::now() + (began.elapsed() * 20).clamp(INTERVAL, INTERVAL * 15);
+        self.due =
+            Instant::now() + (began.elapsed() * self.tables.len().min(200) as u32).clamp(INTERVAL, INTERVAL * 30);
         if found == self.fingerprint {
             Ok(())
         } else {
             Err(Fault::Outdated.error("a published table has changed; rebuilding its capture"))
         }
+    }
+
+    pub fn until_due(&self) -> Duration {
+        self.due.saturating_duration_since(Instant::now())
     }
 
     pub async fn check_if_due(&mut self, session: &mut Session) -> Result<()> {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use super::form::column_field;
 use super::settings::ChildSettings;
 use crate::connector::{Error, Result};
 use crate::record::{Field, Row, Schema, Type, Value};
@@ -14,6 +13,9 @@ use crate::sql::{Child, Column, Session, Table, fit_for_join};
 pub struct ChildTable {
     pub alias: String,
     pub table: Table,
+    /// Those that are published.
+    pub columns: Vec<Column>,
+    pub is_watched: bool,
     /// The join: this table's columns, and the parent's in the same order.
     pub own_columns: Vec<Column>,
     pub parent_columns: Vec<Column>,
@@ -23,8 +25,14 @@ pub struct ChildTable {
 }
 
 impl ChildTable {
-    pub async fn resolve(session: &mut Session, root: &Table, children: &[Child<ChildSettings>]) -> Result<Vec<Self>> {
-        Self::resolve_under(session, root, root, children).await
+    /// If `root_key` is given, children may join only to their parent's key.
+    pub async fn resolve(
+        session: &mut Session,
+        root: &Table,
+        children: &[Child<ChildSettings>],
+        root_key: Option<&Vec<Column>>,
+    ) -> Result<Vec<Self>> {
+        Self::resolve_under(session, root, root, children, root_key.map(|key| key.iter().collect())).await
     }
 
     fn resolve_under<'a>(
@@ -32,14 +40,25 @@ impl ChildTable {
         root: &'a Table,
         parent: &'a Table,
         children: &'a [Child<ChildSettings>],
+        parent_key: Option<Vec<&'a Column>>,
     ) -> BoxFuture<'a, Result<Vec<Self>>> {
         Box::pin(async move {
             let mut resolved = Vec::new();
             for child in children {
                 let setting = |key: &str| format!("children.{}.{key}", child.alias);
                 let table = session.require(&child.link.table, &setting("table")).await?;
-                let (own_columns, parent_columns) =
+                let (own_columns, parent_columns): (Vec<_>, Vec<_>) =
                     table.join_to(parent, &child.link.join, &setting("join"))?.into_iter().unzip();
+                if let Some(outside) = parent_columns.iter().find(|column| {
+                    parent_key.as_ref().is_some_and(|key| key.iter().all(|part| part.name != column.name))
+                }) {
+                    return Err(Error::setup(format!(
+                        "{} joins to {:?}, which is not in the key of {}; change it, or children.keys.only",
+                        setting("join"),
+                        outside.name,
+                        parent.name
+                    )));
+                }
                 let key = table.key();
                 // The key comes last in any case, so that equal rows always make equal records.
                 let chosen =
@@ -49,25 +68,43 @@ impl ChildTable {
                 let order_by =
                     chosen.chain(key.iter().map(|column| Ok((column.name.clone(), false)))).collect::<Result<_>>()?;
 
-                let children = Self::resolve_under(session, root, &table, &child.children).await?;
+                let children = Self::resolve_under(
+                    session,
+                    root,
+                    &table,
+                    &child.children,
+                    parent_key.as_ref().map(|_| key.clone()),
+                )
+                .await?;
+                let listed = table.require_all(&child.more.columns, &setting("columns"))?;
+                let is_published = |column: &&Column| {
+                    listed.is_empty()
+                        || key.contains(column)
+                        || [&listed, &own_columns]
+                            .into_iter()
+                            .chain(children.iter().map(|below| &below.parent_columns))
+                            .any(|list| list.contains(column))
+                };
+                let columns: Vec<Column> = table.columns.iter().filter(is_published).cloned().collect();
                 if let Some(clash) =
-                    children.iter().find(|below| table.columns.iter().any(|column| column.name == below.alias))
+                    children.iter().find(|below| columns.iter().any(|column| column.name == below.alias))
                 {
                     return Err(Error::setup(format!(
                         "{:?} is both a column of {} and an alias in children; choose another alias",
                         clash.alias, table.name
                     )));
                 }
-                let place_in_key = |column: &Column| key.iter().position(|part| part.name == column.name);
-                let own = table.columns.iter().map(|column| Field {
+                let field = |column: &Column| Field {
                     optional: true,
-                    ..column_field(session.dialect, &column.name, &column.kind, place_in_key(column))
-                });
-                let fields = own.chain(children.iter().map(Self::field)).collect();
+                    ..column.kind.field(session.dialect, &column.name, key.iter().position(|part| *part == column))
+                };
+                let fields = columns.iter().map(field).chain(children.iter().map(Self::field)).collect();
                 let schema = Arc::new(Schema { name: format!("{}.children.{}", root.name, child.alias), fields });
                 resolved.push(Self {
                     alias: child.alias.clone(),
+                    is_watched: child.more.watch,
                     table,
+                    columns,
                     own_columns,
                     parent_columns,
                     order_by,
@@ -123,7 +160,7 @@ pub fn attach<'a>(
             let read = Matching {
                 order_by: &child.order_by,
                 budget: *budget,
-                ..Matching::all(&child.table, &child.own_columns, &child.table.columns)
+                ..Matching::all(&child.table, &child.own_columns, &child.columns)
             };
             let mut found =
                 select_matching(session, read, &tuples.iter().map(Vec::as_slice).collect::<Vec<_>>()).await?;

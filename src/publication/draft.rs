@@ -1,13 +1,17 @@
 //! A batch being filled, up to its limits.
 
 use super::settings::PublicationSettings;
-use crate::record::Record;
+use crate::record::{Provenance, Record};
 
 /// Keeps a receipt well inside one Kafka record, however scattered its sequence numbers are.
 pub const MOST_RUNS: usize = 20_000;
 
 pub struct Draft {
     pub records: Vec<Record>,
+    /// The index of the table that is being read.
+    pub table: usize,
+    /// Rows that cannot be published: their table, their sequence number, and why.
+    pub failures: Vec<(usize, i64, String)>,
     rows_left: usize,
     bytes_left: usize,
     runs: usize,
@@ -22,7 +26,14 @@ pub struct Gauge {
 impl Draft {
     pub fn new(settings: &PublicationSettings) -> Self {
         let rows_left = if settings.batch_rows == 0 { usize::MAX } else { settings.batch_rows };
-        Self { records: Vec::new(), rows_left, bytes_left: settings.batch_bytes.get(), runs: 0 }
+        Self {
+            records: Vec::new(),
+            table: 0,
+            failures: Vec::new(),
+            rows_left,
+            bytes_left: settings.batch_bytes.get(),
+            runs: 0,
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -37,18 +48,25 @@ impl Draft {
     pub fn rows_wanted(&self, gauge: &Gauge) -> usize {
         const FIRST_READ: usize = 100;
         let by_weight = gauge.bytes_per_row.map_or(FIRST_READ, |bytes| self.bytes_left.div_ceil(bytes));
-        self.rows_left.min(by_weight).min(MOST_RUNS).max(1)
+        self.rows_left.min(by_weight).clamp(1, MOST_RUNS)
     }
 
     pub fn extend(&mut self, records: impl Iterator<Item = Record>, gauge: &mut Gauge) {
         let first = self.records.len();
-        self.records.extend(records);
+        self.records.extend(
+            records
+                .map(|record| Record { provenance: Provenance { input: self.table, ..record.provenance }, ..record }),
+        );
         let added = &self.records[first..];
-        let weight: usize =
-            added.iter().map(|record| size_of::<Record>() + record.key.weight() + record.value.weight()).sum();
+        let weight: usize = added.iter().map(Record::weight).sum();
         gauge.bytes_per_row = weight.checked_div(added.len()).or(gauge.bytes_per_row);
         self.rows_left = self.rows_left.saturating_sub(added.len());
         self.bytes_left = self.bytes_left.saturating_sub(weight);
+    }
+
+    pub fn fail(&mut self, rows: Vec<(i64, String)>) {
+        self.runs += rows.len();
+        self.failures.extend(rows.into_iter().map(|(sequence, reason)| (self.table, sequence, reason)));
     }
 
     pub fn count_runs(&mut self, runs: usize) {

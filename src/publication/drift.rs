@@ -52,11 +52,12 @@ impl DriftedRows {
             columns.iter().map(value).collect::<Option<_>>().ok_or_else(damaged)
         };
         let mut change = Change::new(op, parse(&row.values)?);
-        let key_differs = |before: &Vec<Option<String>>| {
-            form.key_places().iter().any(|key| before.get(columns[*key].0) != row.values.get(columns[*key].0))
-        };
-        if let Some(before) = row.before.as_ref().filter(|before| key_differs(before)) {
-            (change.op, change.replaces) = (Op::Insert, Some(parse(before)?));
+        if let Some(other) = &row.other {
+            let mut identity =
+                form.key_places.iter().chain(form.route_places.iter().flatten()).map(|place| columns[*place].0);
+            let is_same_row = identity.all(|place| other.get(place) == row.values.get(place));
+            change.is_silent = is_same_row && op == Op::Delete;
+            change.op = if !is_same_row && op == Op::Update { Op::Insert } else { op };
         }
         Ok((form.clone(), change))
     }
@@ -75,7 +76,9 @@ impl DriftedRows {
                 .map(|column| column.kind.clone())
         };
         let unknown = || ColumnType { ty: Type::Text, sql: "text".to_owned(), length: None };
-        let published = names.iter().enumerate().filter(|(place, name)| key.contains(place) || selected.wants(name));
+        let published = names.iter().enumerate().filter(|(place, name)| {
+            key.contains(place) || selected.wants(name) || selected.route.iter().any(|column| column.name == **name)
+        });
         let columns: Vec<(usize, ColumnType)> =
             published.map(|(place, name)| (place, known(name).unwrap_or_else(unknown))).collect();
         let key_places = key.iter().filter_map(|key| columns.iter().position(|(place, _)| place == key)).collect();

@@ -4,42 +4,47 @@ use std::sync::Arc;
 
 use super::children::{self, ChildTable};
 use super::selection::Selected;
+use super::settings::{Format, UpdateMode};
 use crate::connector::Result;
-use crate::record::{Field, Op, Origin, Record, Row, Schema, Value};
-use crate::sql::{ColumnType, Dialect, Session};
+use crate::kafka::Router;
+use crate::record::envelope::Envelope;
+use crate::record::{Field, Op, Provenance, Record, Row, Schema, Value};
+use crate::sql::{Column, ColumnType, Dialect, Session};
 
-/// Only key fields are required, so that adding or dropping a column keeps a schema compatible.
-pub fn column_field(dialect: &dyn Dialect, name: &str, kind: &ColumnType, place_in_key: Option<usize>) -> Field {
-    let origin = Origin {
-        dialect: dialect.name().to_owned(),
-        sql_type: kind.sql.clone(),
-        length: kind.length,
-        key_position: place_in_key.map(|place| place as u32),
-    };
-    Field { origin: Some(origin), ..Field::new(name, kind.ty.clone(), place_in_key.is_none()) }
-}
-
-/// A change on its way to becoming a record. A delete has only its key's values; the rest are null.
+/// A change on its way to becoming a record. A delete may have only its identity's values, and null for the rest.
 #[derive(Debug)]
 pub struct Change {
     pub op: Op,
     pub values: Vec<Value>,
-    /// The row as it was, where one staged row stands for a changed key.
-    pub replaces: Option<Vec<Value>>,
+    /// Of its row in the publishing table, if it has one.
+    pub sequence: Option<i64>,
+    /// `ADB_SUBJECT`, which takes the place of the topic.
+    pub subject: Option<String>,
+    /// A silent change is settled like the others, but makes no record.
+    pub is_silent: bool,
 }
 
 impl Change {
     pub fn new(op: Op, values: Vec<Value>) -> Self {
-        Self { op, values, replaces: None }
+        Self { op, values, sequence: None, subject: None, is_silent: false }
+    }
+
+    pub fn has_row(&self) -> bool {
+        self.op != Op::Delete && !self.is_silent
     }
 }
 
 /// The schemas of the records made from one list of columns.
 pub struct Form {
     key_schema: Arc<Schema>,
-    value_schema: Arc<Schema>,
-    key_places: Vec<usize>,
-    width: usize,
+    pub row_schema: Arc<Schema>,
+    envelope: Option<Envelope>,
+    pub key_places: Vec<usize>,
+    /// None where the rows lack a column that chooses the topic.
+    pub route_places: Vec<Option<usize>>,
+    /// How many of the row's fields are columns. The rest are children.
+    pub width: usize,
+    sends_upserts: bool,
 }
 
 impl Form {
@@ -51,22 +56,52 @@ impl Form {
         key_places: Vec<usize>,
     ) -> Self {
         let field = |(place, (name, kind)): (usize, &(&str, &ColumnType))| {
-            column_field(dialect, name, kind, key_places.iter().position(|key| *key == place))
+            kind.field(dialect, name, key_places.iter().position(|key| *key == place))
         };
-        let fields: Vec<Field> =
-            columns.iter().enumerate().map(field).chain(selected.children.iter().map(ChildTable::field)).collect();
+        let fields: Vec<Field> = columns
+            .iter()
+            .enumerate()
+            .map(field)
+            .chain(selected.published_children().iter().map(ChildTable::field))
+            .collect();
         let key_fields = key_places.iter().map(|place| fields[*place].clone()).collect();
-        let schema = |side: &str, fields| Arc::new(Schema { name: format!("{}.{side}", selected.table.name), fields });
+        let table = &selected.table.name;
+        let schema = |side: &str, fields| Arc::new(Schema { name: format!("{table}.{side}"), fields });
+        let row_schema = schema("Value", fields);
         Self {
             key_schema: schema("Key", key_fields),
-            value_schema: schema("Value", fields),
+            envelope: (selected.settings().format == Format::Envelope)
+                .then(|| Envelope::new(&table.to_string(), &row_schema, table.schema.as_deref(), &table.name)),
+            route_places: selected
+                .route
+                .iter()
+                .map(|column| columns.iter().position(|(name, _)| name.eq_ignore_ascii_case(&column.name)))
+                .collect(),
+            row_schema,
             key_places,
             width: columns.len(),
+            sends_upserts: selected.settings().update_mode == UpdateMode::Upsert,
         }
     }
 
-    pub fn key_places(&self) -> &[usize] {
-        &self.key_places
+    /// For rows that are read from a table, which has the key's columns.
+    pub fn of_columns(dialect: &dyn Dialect, selected: &Selected, columns: &[Column]) -> Self {
+        let place = |part: &Column| {
+            columns
+                .iter()
+                .position(|column| column.name == part.name)
+                .or_else(|| columns.iter().position(|column| column.name.eq_ignore_ascii_case(&part.name)))
+        };
+        let named: Vec<_> = columns.iter().map(|column| (column.name.as_str(), &column.kind)).collect();
+        Self::new(dialect, selected, &named, selected.key.iter().filter_map(place).collect())
+    }
+
+    pub fn key_of<'a>(&self, change: &'a Change) -> impl Iterator<Item = &'a Value> {
+        self.key_places.iter().map(|place| &change.values[*place])
+    }
+
+    pub fn route_of<'a>(&self, values: &'a [Value]) -> impl Iterator<Item = &'a Value> {
+        self.route_places.iter().map(|place| place.map_or(&Value::Null, |place| &values[place]))
     }
 
     /// Reads the children of `changes`. If they outweigh `budget`, only the first changes are kept, but at least one.
@@ -77,11 +112,11 @@ impl Form {
         changes: &mut Vec<Change>,
         budget: usize,
     ) -> Result<()> {
-        while !selected.children.is_empty() {
+        while !selected.published_children().is_empty() {
             let mut budget = if changes.len() > 1 { budget } else { usize::MAX };
             let parents =
-                changes.iter_mut().filter(|change| change.op != Op::Delete).map(|change| &mut change.values).collect();
-            if children::attach(session, &selected.children, &self.value_schema, parents, &mut budget).await? {
+                changes.iter_mut().filter(|change| change.has_row()).map(|change| &mut change.values).collect();
+            if children::attach(session, selected.published_children(), &self.row_schema, parents, &mut budget).await? {
                 break;
             }
             changes.truncate(changes.len() / 2);
@@ -90,33 +125,27 @@ impl Form {
         Ok(())
     }
 
-    pub fn records(
+    pub fn record(
         &self,
-        topic: &Arc<str>,
-        Change { op, values, replaces }: Change,
-    ) -> impl Iterator<Item = Record> + use<> {
-        replaces
-            .map(|before| self.record(topic, Op::Delete, before))
-            .into_iter()
-            .chain([self.record(topic, op, values)])
-    }
-
-    fn record(&self, topic: &Arc<str>, op: Op, mut values: Vec<Value>) -> Record {
-        for place in &self.key_places {
-            // A user key, and SQLite's primary key, can hold null. The field is required, so it travels verbatim.
-            if values[*place].is_null() {
-                values[*place] = Value::verbatim(Value::Null, Value::Null);
-            }
+        router: &mut Router,
+        Change { op, mut values, sequence, subject, is_silent }: Change,
+    ) -> Option<Record> {
+        if is_silent {
+            return None;
         }
-        let key = match self.key_places[..] {
-            [] => Value::Null,
-            _ => Value::Row(Row {
-                schema: self.key_schema.clone(),
-                values: self.key_places.iter().map(|place| values[*place].clone()).collect(),
-            }),
+        let op = if op == Op::Update && self.sends_upserts { Op::Upsert } else { op };
+        let topic = match subject {
+            Some(subject) => router.named(&subject),
+            None => router.topic(op, self.route_of(&values)),
         };
-        let value =
-            if op == Op::Delete { Value::Null } else { Value::Row(Row { schema: self.value_schema.clone(), values }) };
-        Record { topic: topic.clone(), key, value, op }
+        let key = Record::key_of(&self.key_schema, &self.key_places, &mut values);
+        values.resize(self.row_schema.fields.len(), Value::Null);
+        let row = Value::Row(Row { schema: self.row_schema.clone(), values });
+        let value = match &self.envelope {
+            Some(envelope) => envelope.wrap(op, row, sequence),
+            None if op == Op::Delete => Value::Null,
+            None => row,
+        };
+        Some(Record { topic, key, value, op, provenance: Provenance { input: 0, position: sequence } })
     }
 }

@@ -1,79 +1,231 @@
 //! Brings a table's publishing table and triggers in line with its columns. Each step can be repeated after a crash.
 
 use uuid::Uuid;
-use xxhash_rust::xxh3::xxh3_128;
 
+use super::attachments::{self, Wanted};
+use super::backfill::Progress;
 use super::children::ChildTable;
 use super::mutex::{BackfillOrder, CaptureState, Claim, FieldPath, Shape, StagedColumn};
 use super::receipt::Receipt;
-use super::selection::Selected;
-use crate::connector::{Fault, Result, TaskContext};
+use super::selection::{Selected, is_reserved};
+use super::settings::{Format, PollMethod, PublicationSettings};
+use super::share::Buckets;
+use crate::connector::{Error, Fault, Result, TaskContext};
 use crate::record::Type;
-use crate::sql::{Dialect, Opcode, PublishingLayout, Session, Slot, TableRef, TriggerSpec, adb, ddl};
+use crate::sql::{
+    Column, Dialect, Opcode, PublishingLayout, Session, Slot, TableRef, TriggerNames, TriggerSpec, adb, ddl, shorten,
+};
 
 pub struct Installed {
     pub layout: PublishingLayout,
     pub state: CaptureState,
+    /// The stored shapes or, for a table that others made, the one that it has.
+    pub shapes: Vec<Shape>,
 }
 
-/// Takes no lock on the table if all is in place already.
-pub async fn install(
-    session: &mut Session,
-    context: &TaskContext,
-    selected: &Selected,
-    receipt: Option<&Receipt>,
-) -> Result<Installed> {
-    let capture = session.dialect.capture();
-    let mut claim = Claim::take(session, context, selected).await?;
-    let existing = session.describe(&selected.publishing).await?;
-    let mut state = claim.state.clone();
-    let was_installed = !state.triggers.is_empty();
-    if existing.is_none() {
-        state.id = Uuid::new_v4().to_string();
-    }
-    state.source = Some(selected.table.name.clone());
-    add_shape(session.dialect, selected, &mut state);
-    let spec = trigger_spec(selected, &state);
+pub struct Installer<'a> {
+    pub context: &'a TaskContext,
+    pub settings: &'a PublicationSettings,
+    pub selected: &'a Selected,
+    pub receipts: &'a [Receipt],
+    pub shards: usize,
+}
 
-    let has_triggers = capture.has_triggers(session, &spec).await?;
-    let may_have_missed_changes = existing.is_none() || was_installed && !has_triggers;
-    if was_installed && may_have_missed_changes {
-        context.report.warn(format!(
-            "the publishing table or triggers of {} were missing, and are made again; changes in between were not staged",
-            selected.table.name
-        ));
-    }
-    let key_of = |state: &CaptureState| state.shapes.last().map(|shape| shape.key.clone());
-    let everything = may_have_missed_changes || key_of(&state) != key_of(&claim.state);
-    order_backfill(selected, &mut state, receipt, everything);
-    claim.save(session, state.clone()).await?;
-
-    let layout = provide_publishing_table(session, selected, &state).await?;
-    if !has_triggers || digest(&capture.trigger_script(session, &spec).await?) != state.triggers {
-        state.triggers = replace_triggers(session, &spec).await?;
+impl Installer<'_> {
+    /// Takes no lock on the table if all is in place already.
+    pub async fn install(&self, session: &mut Session) -> Result<Installed> {
+        let Self { context, selected, .. } = self;
+        let mut claim = Claim::take(session, context, &self.settings.mutex_table.0, selected).await?;
+        let (mut state, wanted) = self.plan(session, &claim.state).await?;
         claim.save(session, state.clone()).await?;
-        tracing::info!(table = ?selected.table.name.to_string(), publishing_table = ?selected.publishing.to_string(), "installed the triggers");
-    }
-    if selected.key.is_empty() {
-        let has_published = receipt.is_some_and(|receipt| receipt.capture == state.id);
-        if selected.config.settings.backfill && !state.backfill.copied && !has_published {
-            copy_existing_rows(session, &spec, &mut claim).await?;
+        if !selected.settings().is_manual() {
+            self.provide_publishing_table(session, &mut state).await?;
+            let spec = trigger_spec(selected, &claim.state, self.notifies());
+            attachments::bring_in_line(session, selected, &spec, wanted, &mut state).await?;
+            claim.save(session, state).await?;
+            let has_published = self.receipts.iter().any(|receipt| receipt.capture == claim.state.id);
+            if selected.key.is_empty()
+                && selected.settings().backfills()
+                && !claim.state.backfill.copied
+                && !has_published
+            {
+                copy_existing_rows(session, &spec, &mut claim).await?;
+            }
+            let blind_spots = session.dialect.capture().blind_spots(session, &spec).await?;
+            blind_spots.into_iter().chain(selected.advice()).for_each(|warning| context.report.warn(warning));
         }
+        self.describe(session, claim.state).await
     }
-    capture
-        .blind_spots(session, &spec)
-        .await?
-        .into_iter()
-        .chain(selected.advice())
-        .for_each(|warning| context.report.warn(warning));
-    Ok(Installed { layout, state })
+
+    /// For those who must change nothing: it fails until the task that installs has done so.
+    pub async fn inspect(&self, session: &mut Session) -> Result<Installed> {
+        if let Some(Claim { state, .. }) =
+            Claim::find(session, self.context, &self.settings.mutex_table.0, self.selected).await?
+            && let (planned, wanted) = self.plan(session, &state).await?
+            && planned == state
+            && wanted.iter().all(|one| one.is_current)
+            && (state.backfill.copied
+                || !self.selected.key.is_empty()
+                || !self.selected.settings().backfills()
+                || self.receipts.iter().any(|receipt| receipt.capture == state.id))
+        {
+            return self.describe(session, state).await;
+        }
+        Err(Fault::Contention.error(format!(
+            "the connector's first task has yet to install the capture of {}",
+            self.selected.table.name
+        )))
+    }
+
+    fn notifies(&self) -> bool {
+        self.settings.poll_method == PollMethod::Alerter
+    }
+
+    /// The state to store before anything is changed, and the triggers that are wanted.
+    async fn plan(&self, session: &mut Session, stored: &CaptureState) -> Result<(CaptureState, Vec<Wanted>)> {
+        let selected = self.selected;
+        let mut state = CaptureState { shards: self.shards, ..stored.clone() };
+        let is_missing = session.describe(&selected.publishing).await?.is_none();
+        if is_missing || state.id.is_empty() {
+            state.id = Uuid::new_v4().to_string();
+        }
+        let mut wanted = Vec::new();
+        if !selected.settings().is_manual() {
+            add_shape(session.dialect, selected, &mut state);
+            wanted = attachments::survey(session, selected, &trigger_spec(selected, &state, self.notifies()), &state)
+                .await?;
+        }
+        let was_blind = !state.attachments.is_empty() && is_missing || wanted.iter().any(|one| one.was_missing);
+        if was_blind {
+            self.context.report.warn(format!("the publishing table or triggers of {} were missing, and are made again; changes in between were not staged", selected.table.name));
+        }
+        let key_of = |state: &CaptureState| state.shapes.last().map(|shape| shape.key.clone());
+        let everything = state.id != stored.id
+            || was_blind
+            || key_of(&state) != key_of(stored)
+            || wanted.iter().any(|one| one.may_have_missed);
+        self.order_backfill(&mut state, everything);
+        Ok((state, wanted))
+    }
+
+    /// A field that is new has values that no trigger has staged, such as a new column's default.
+    fn order_backfill(&self, state: &mut CaptureState, everything: bool) {
+        let mut fields: Vec<(FieldPath, Type)> =
+            self.selected.columns.iter().map(|column| (vec![column.name.clone()], column.kind.ty.clone())).collect();
+        child_fields(self.selected.published_children(), &[], &mut fields);
+        let gained: Vec<FieldPath> =
+            fields.iter().filter(|field| !state.fields.contains(field)).map(|(path, _)| path.clone()).collect();
+        state.fields = fields;
+        if gained.is_empty() && !everything {
+            return;
+        }
+        let earlier = &state.backfill;
+        let progress =
+            Progress::gather(&earlier.id, Buckets::ALL, self.receipts.iter().flat_map(|receipt| &receipt.backfill));
+        let only = match () {
+            () if everything => Vec::new(),
+            () if progress.iter().all(Progress::is_done) => gained,
+            () if earlier.only.is_empty() => Vec::new(),
+            () => [earlier.only.clone(), gained].concat(),
+        };
+        state.backfill = BackfillOrder { id: Uuid::new_v4().to_string(), only, copied: earlier.copied };
+    }
+
+    async fn provide_publishing_table(&self, session: &mut Session, state: &mut CaptureState) -> Result<()> {
+        let (name, settings, capture) =
+            (&self.selected.publishing, self.selected.settings(), session.dialect.capture());
+        // In the source's order, as ADB has them.
+        let mut slots: Vec<(&String, &String)> = Vec::new();
+        for slot in state
+            .shapes
+            .iter()
+            .flat_map(|shape| &shape.columns)
+            .filter_map(|column| state.slots.get_key_value(&column.slot))
+        {
+            slots.extend((!slots.contains(&slot)).then_some(slot));
+        }
+        if let Some(existing) = session.describe(name).await? {
+            for (slot, sql_type) in
+                slots.into_iter().filter(|(slot, _)| existing.columns.iter().all(|column| column.name != **slot))
+            {
+                ddl::add_column(session, name, slot, sql_type).await?;
+            }
+        } else {
+            let definitions: Vec<String> =
+                slots.iter().map(|(slot, sql_type)| format!("{} {sql_type}", session.dialect.quote(slot))).collect();
+            let mut create = session.sql(&capture.create_publishing_table(name, &definitions.join(", ")));
+            if let Some(tablespace) = &settings.tablespace {
+                if capture.ignores_tablespaces(session).await? {
+                    return Err(Error::setup("this server has no tablespaces; remove publishing.tablespace"));
+                }
+                create.push(" TABLESPACE ").name(&tablespace.as_created(session.dialect));
+            }
+            session
+                .script(create.text())
+                .await
+                .map_err(|error| error.context(format_args!("cannot create the publishing table {name}")))?;
+            state.index = None;
+        }
+        let index = shorten(&name.name, &format!("_waiting{}", settings.index_suffix.0));
+        if (settings.marks() || !settings.index_suffix.0.is_empty()) && state.index.is_none() {
+            let layout = self.layout(session).await?;
+            capture.index_waiting_rows(session, &layout, &index).await?;
+            state.index = Some(index);
+        }
+        Ok(())
+    }
+
+    async fn layout(&self, session: &mut Session) -> Result<PublishingLayout> {
+        PublishingLayout::of(session.require(&TableRef::from(&self.selected.publishing), "publishing.table").await?)
+    }
+
+    async fn describe(&self, session: &mut Session, state: CaptureState) -> Result<Installed> {
+        let layout = self.layout(session).await?;
+        let shapes = if state.is_generated && !state.shapes.is_empty() {
+            state.shapes.clone()
+        } else {
+            vec![shape_of_foreign_table(self.selected, &layout)?]
+        };
+        Ok(Installed { layout, state, shapes })
+    }
+}
+
+/// Its columns take the source's spelling. If it has only the key, it holds references.
+fn shape_of_foreign_table(selected: &Selected, layout: &PublishingLayout) -> Result<Shape> {
+    let identity = selected.identity();
+    let staged = |slot: &Column| {
+        let name = selected.table.column(&slot.name).unwrap_or(slot).name.clone();
+        let is_wanted =
+            !is_reserved(&name) && selected.wants(&name) || identity.iter().any(|column| column.name == name);
+        is_wanted.then(|| StagedColumn { name, slot: slot.name.clone(), kind: slot.kind.clone() })
+    };
+    let columns: Vec<StagedColumn> = layout.table.columns.iter().filter_map(staged).collect();
+    let lacking = selected
+        .key
+        .iter()
+        .find(|part| columns.iter().all(|column| column.name != part.name))
+        .map(|part| format!("the key column {:?}", part.name));
+    if let Some(lacking) = lacking.or_else(|| columns.is_empty().then(|| "any column to publish".to_owned())) {
+        return Err(Error::setup(format!(
+            "the publishing table {} lacks {lacking}; check key.columns and the column lists",
+            layout.table.name
+        )));
+    }
+    let has_only_key = columns.len() == selected.key.len()
+        && selected.columns.len() > columns.len()
+        && selected.settings().storage.is_none();
+    Ok(Shape {
+        columns,
+        key: selected.key.iter().map(|column| column.name.clone()).collect(),
+        by_reference: selected.by_reference || has_only_key,
+    })
 }
 
 /// A column keeps its slot while its type stays. Old slots are never changed, since waiting rows may fill them.
 fn add_shape(dialect: &dyn Dialect, selected: &Selected, state: &mut CaptureState) {
     let mut columns = Vec::new();
-    for column in &selected.columns {
-        let sql_type = dialect.capture().staging(&selected.table, column).sql_type;
+    for column in selected.staged() {
+        let sql_type = dialect.capture().staging(&selected.table, &column).sql_type;
         let earlier = state
             .shapes
             .iter()
@@ -82,61 +234,61 @@ fn add_shape(dialect: &dyn Dialect, selected: &Selected, state: &mut CaptureStat
         let lower = column.name.to_lowercase();
         let slot = match earlier {
             Some(staged) => staged.slot.clone(),
-            None if lower.starts_with(adb::PREFIX) || state.slots.keys().any(|slot| slot.to_lowercase() == lower) => {
+            None if is_reserved(&lower) || state.slots.keys().any(|slot| slot.to_lowercase() == lower) => {
                 format!("{}column_{}", adb::PREFIX, state.slots.len() + 1)
             }
             None => column.name.clone(),
         };
         state.slots.insert(slot.clone(), sql_type);
-        columns.push(StagedColumn { name: column.name.clone(), slot, kind: column.kind.clone() });
+        columns.push(StagedColumn { name: column.name, slot, kind: column.kind });
     }
-    let shape = Shape { columns, key: selected.key.iter().map(|column| column.name.clone()).collect() };
+    let shape = Shape {
+        columns,
+        key: selected.key.iter().map(|column| column.name.clone()).collect(),
+        by_reference: selected.by_reference,
+    };
     if state.shapes.last() != Some(&shape) {
         state.shapes.push(shape);
     }
 }
 
-fn trigger_spec<'a>(selected: &'a Selected, state: &CaptureState) -> TriggerSpec<'a> {
+pub fn trigger_spec<'a>(selected: &'a Selected, state: &CaptureState, notify: bool) -> TriggerSpec<'a> {
+    let settings = selected.settings();
     let staged = state.shapes.last().into_iter().flat_map(|shape| &shape.columns);
     let slots: Vec<Slot> = selected
-        .columns
-        .iter()
+        .staged()
+        .into_iter()
         .zip(staged)
-        .map(|(column, staged)| Slot { column: column.clone(), name: staged.slot.clone() })
+        .map(|(column, staged)| Slot { column, name: staged.slot.clone() })
         .collect();
-    let key =
-        selected.key.iter().filter_map(|column| slots.iter().find(|slot| slot.column == *column)).cloned().collect();
+    let slots_of = |columns: &[Column]| -> Vec<Slot> {
+        columns.iter().filter_map(|column| slots.iter().find(|slot| slot.column == *column)).cloned().collect()
+    };
+    let identity = slots_of(&selected.identity());
     TriggerSpec {
         source: &selected.table,
-        publishing: &selected.publishing,
-        slots,
-        key,
+        names: TriggerNames {
+            publishing: selected.publishing.clone(),
+            tag: String::new(),
+            suffix: settings.trigger_suffix.0.clone(),
+        },
         shape: state.shapes.len() as i64,
+        key: slots_of(&selected.key),
+        of_deleted: if settings.format == Format::Envelope { slots.clone() } else { identity.clone() },
+        identity,
+        events: selected.events(),
+        update_columns: settings
+            .update_columns
+            .iter()
+            .filter_map(|name| selected.table.column(&name.text))
+            .cloned()
+            .collect(),
+        by_reference: selected.by_reference,
+        loop_detection: settings.loop_detection,
+        source_mark: selected.source_mark(),
+        notify,
+        slots,
     }
-}
-
-/// A field that is new has values that no trigger has staged, such as a new column's default.
-fn order_backfill(selected: &Selected, state: &mut CaptureState, receipt: Option<&Receipt>, everything: bool) {
-    let mut fields: Vec<(FieldPath, Type)> =
-        selected.columns.iter().map(|column| (vec![column.name.clone()], column.kind.ty.clone())).collect();
-    child_fields(&selected.children, &[], &mut fields);
-    let gained: Vec<FieldPath> =
-        fields.iter().filter(|field| !state.fields.contains(field)).map(|(path, _)| path.clone()).collect();
-    state.fields = fields;
-    if gained.is_empty() && !everything {
-        return;
-    }
-    let earlier = &state.backfill;
-    let earlier_is_done = receipt
-        .and_then(|receipt| receipt.backfill.as_ref())
-        .is_some_and(|progress| progress.has_finished(&earlier.id));
-    let only = match () {
-        () if everything => Vec::new(),
-        () if earlier_is_done => gained,
-        () if earlier.only.is_empty() => Vec::new(),
-        () => [earlier.only.clone(), gained].concat(),
-    };
-    state.backfill = BackfillOrder { id: Uuid::new_v4().to_string(), only, copied: earlier.copied };
 }
 
 fn child_fields(children: &[ChildTable], above: &[String], fields: &mut Vec<(FieldPath, Type)>) {
@@ -144,7 +296,6 @@ fn child_fields(children: &[ChildTable], above: &[String], fields: &mut Vec<(Fie
         let path = [above, std::slice::from_ref(&child.alias)].concat();
         fields.extend(
             child
-                .table
                 .columns
                 .iter()
                 .map(|column| ([&path[..], std::slice::from_ref(&column.name)].concat(), column.kind.ty.clone())),
@@ -153,74 +304,13 @@ fn child_fields(children: &[ChildTable], above: &[String], fields: &mut Vec<(Fie
     }
 }
 
-async fn provide_publishing_table(
-    session: &mut Session,
-    selected: &Selected,
-    state: &CaptureState,
-) -> Result<PublishingLayout> {
-    let name = &selected.publishing;
-    // In the source's order, as ADB has them.
-    let mut slots: Vec<(&String, &String)> = Vec::new();
-    for slot in state
-        .shapes
-        .iter()
-        .flat_map(|shape| &shape.columns)
-        .filter_map(|column| state.slots.get_key_value(&column.slot))
-    {
-        if !slots.contains(&slot) {
-            slots.push(slot);
-        }
-    }
-    match session.describe(name).await? {
-        Some(existing) => {
-            for (slot, sql_type) in
-                slots.into_iter().filter(|(slot, _)| existing.columns.iter().all(|column| column.name != **slot))
-            {
-                ddl::add_column(session, name, slot, sql_type).await?;
-            }
-        }
-        None => {
-            let definitions: Vec<String> =
-                slots.iter().map(|(slot, sql_type)| format!("{} {sql_type}", session.dialect.quote(slot))).collect();
-            let create = session.dialect.capture().create_publishing_table(name, &definitions.join(", "));
-            session
-                .script(&create)
-                .await
-                .map_err(|error| error.context(format_args!("cannot create the publishing table {name}")))?;
-        }
-    }
-    PublishingLayout::of(session.require(&TableRef::from(name), "publishing.table").await?)
-}
-
-/// Returns the digest of what it ran.
-async fn replace_triggers(session: &mut Session, spec: &TriggerSpec<'_>) -> Result<String> {
-    let capture = session.dialect.capture();
-    let replace = async {
-        session.script(&capture.begin_exclusive(&spec.source.name, spec.publishing)).await?;
-        if session.describe(&spec.source.name).await?.as_ref() != Some(spec.source) {
-            return Err(Fault::Outdated.error("the table has just changed"));
-        }
-        let script = capture.trigger_script(session, spec).await?;
-        for statement in &script {
-            session.script(statement).await?;
-        }
-        session.script(&capture.end_exclusive()).await?;
-        Ok(digest(&script))
-    };
-    replace.await.map_err(|error| error.context(format_args!("cannot install the triggers on {}", spec.source.name)))
-}
-
-fn digest(script: &[String]) -> String {
-    format!("{:032x}", xxh3_128(script.join(";").as_bytes()))
-}
-
 /// With no key there is no cursor to resume from, and a row sent twice would stay twice.
 /// So in one snapshot, the table's rows take the place of the changes staged so far.
 async fn copy_existing_rows(session: &mut Session, spec: &TriggerSpec<'_>, claim: &mut Claim) -> Result<()> {
     let dialect = session.dialect;
     let copied = Opcode::Upsert as u8;
     session.script(&dialect.capture().begin_copy()).await?;
-    let mut sql = session.sql(&spec.insert_into(dialect, &spec.slots));
+    let mut sql = session.sql(&spec.insert_into(dialect, &spec.slots, &[]));
     session
         .execute(
             sql.push(" SELECT ")
@@ -234,7 +324,7 @@ async fn copy_existing_rows(session: &mut Session, spec: &TriggerSpec<'_>, claim
         .execute(
             session
                 .sql("DELETE FROM ")
-                .table(spec.publishing)
+                .table(&claim.publishing)
                 .push(&format!(" WHERE {} <> {copied}", adb::OPCODE))
                 .done(),
         )

@@ -1,21 +1,29 @@
 //! `PublicationSource`: triggers stage each change in a publishing table, and a task publishes what waits there.
 
+mod attachments;
 mod backfill;
 mod catalog_watch;
 mod children;
+mod combinations;
 mod draft;
 mod drift;
+mod failed;
 mod form;
+mod idle;
 mod install;
 mod mutex;
+mod position;
 mod purge;
 mod receipt;
+mod reference;
 mod selection;
 mod settings;
 mod settler;
+mod share;
 mod staged;
+mod table_task;
 mod task;
-mod topic;
+mod wildcards;
 
 use std::sync::Arc;
 
@@ -27,8 +35,8 @@ pub use settings::{ChildSettings, PublicationSettings, TableSettings};
 use crate::connector::{
     Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext,
 };
-use crate::record::{Type, Value};
-use crate::sql::{PublishingLayout, Purpose, Session};
+use crate::sql::{PublishingLayout, Purpose, Session, Status};
+use install::Installer;
 use settings::Config;
 
 pub const PLUGIN: Plugin = Plugin {
@@ -39,28 +47,69 @@ pub const PLUGIN: Plugin = Plugin {
 
 struct PublicationSource(Config);
 
+impl PublicationSource {
+    async fn connect(&self) -> Result<Session> {
+        self.0.database.connect(Purpose::Capture).await
+    }
+}
+
 #[async_trait]
 impl SourceConnector for PublicationSource {
     async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>> {
         Ok(Box::new(task::Task::start(&self.0, context, &offsets).await?))
     }
 
+    fn most_tasks(&self) -> usize {
+        let tables = &self.0.settings.tables;
+        if self.0.settings.load_balancing || tables.iter().any(|table| table.to_string().contains('%')) {
+            share::BUCKETS
+        } else {
+            tables.len()
+        }
+    }
+
+    async fn retry_failed(&self, context: &TaskContext) -> Result<u64> {
+        let (mut session, mut count) = (self.connect().await?, 0);
+        let shards = if self.0.settings.load_balancing { context.task_count } else { 1 };
+        for selected in &selection::select(&mut session, &self.0).await? {
+            let installed = Installer { context, settings: &self.0.settings, selected, receipts: &[], shards }
+                .inspect(&mut session)
+                .await?;
+            count += failed::retry(&mut session, selected, &installed).await?;
+        }
+        Ok(count)
+    }
+
     async fn advise(&self) -> Result<Vec<String>> {
-        let selected = selection::select(&mut self.0.database.connect(Purpose::Capture).await?, &self.0).await?;
-        Ok(selected.iter().filter_map(selection::Selected::advice).collect())
+        Ok(selection::select(&mut self.connect().await?, &self.0)
+            .await?
+            .iter()
+            .filter_map(selection::Selected::advice)
+            .collect())
     }
 
     async fn purge(&self, context: &TaskContext, force: bool) -> Result<Purged> {
-        purge::purge(&mut self.0.database.connect(Purpose::Capture).await?, context, force).await
+        purge::purge(&mut self.connect().await?, context, &self.0.settings.mutex_table.0, force).await
     }
 
     async fn backlog(&self) -> Result<Vec<Backlog>> {
-        let mut session = self.0.database.connect(Purpose::Capture).await?;
+        let mut session = self.connect().await?;
         let mut backlogs = Vec::new();
         for selected in selection::select(&mut session, &self.0).await? {
-            let mut backlog = Backlog { table: selected.table.name.to_string(), rows_waiting: 0, oldest_age_ms: None };
+            let mut backlog = Backlog {
+                table: selected.table.name.to_string(),
+                rows_waiting: 0,
+                oldest_age_ms: None,
+                rows_failed: 0,
+            };
             if let Some(publishing) = session.describe(&selected.publishing).await? {
-                measure(&mut session, &PublishingLayout::of(publishing)?, &mut backlog).await?;
+                let layout = PublishingLayout::of(publishing)?;
+                let (waiting, oldest) = measure(&mut session, &layout, Status::Waiting).await?;
+                // By the database's clock, which also stamped the rows.
+                let now = session.now().await?;
+                (backlog.rows_waiting, backlog.oldest_age_ms) =
+                    (waiting, oldest.map(|oldest| now.saturating_sub(oldest).max(0) as u64 / 1000));
+                backlog.rows_failed = measure(&mut session, &layout, Status::Failed).await?.0;
             }
             backlogs.push(backlog);
         }
@@ -68,25 +117,10 @@ impl SourceConnector for PublicationSource {
     }
 }
 
-/// The age is by the database's clock, which also stamped the rows.
-async fn measure(session: &mut Session, layout: &PublishingLayout, backlog: &mut Backlog) -> Result<()> {
+/// How many rows have the status, and when the oldest was staged.
+async fn measure(session: &mut Session, layout: &PublishingLayout, status: Status) -> Result<(u64, Option<i64>)> {
     let mut sql = session.sql("SELECT count(*), min(");
-    sql.read(&layout.timestamp.name, &layout.timestamp.kind).push("), ").push(session.dialect.capture().now());
-    staged::push_waiting(&mut sql, layout);
-    for [count, oldest, now] in session.query_array(sql).await? {
-        backlog.rows_waiting = count.as_int().unwrap_or(0).unsigned_abs();
-        backlog.oldest_age_ms = micros_of(&oldest)
-            .zip(micros_of(&now))
-            .map(|(oldest, now)| now.saturating_sub(oldest).max(0) as u64 / 1000);
-    }
-    Ok(())
-}
-
-/// A publishing table's timestamp, as any driver reads it.
-fn micros_of(timestamp: &Value) -> Option<i64> {
-    match timestamp {
-        Value::Instant(micros) | Value::Timestamp(micros) => Some(*micros),
-        Value::Text(text) => micros_of(&Value::parse(text, &Type::Timestamp)?),
-        _ => None,
-    }
+    layout.push_rows(sql.read(&layout.timestamp.name, &layout.timestamp.kind).push(")"), status);
+    let [count, oldest] = session.query_array(sql).await?.pop().unwrap_or_default();
+    Ok((count.as_int().unwrap_or(0).unsigned_abs(), oldest.as_micros()))
 }

@@ -8,9 +8,8 @@ use super::selection::Selected;
 use crate::connector::{Error, Fault, Result, TaskContext};
 use crate::record::{Field, Type, Value};
 use crate::sql::ddl::{ensure_table, short_text};
-use crate::sql::{ColumnType, Session, Sql, TableName, TableRef};
+use crate::sql::{ColumnType, Session, Sql, TableName, TableRef, TriggerNames};
 
-const TABLE: &str = "rowferry_mutex";
 const FORMAT_VERSION: i64 = 1;
 
 /// All that is known about one table's capture.
@@ -18,17 +17,32 @@ const FORMAT_VERSION: i64 = 1;
 pub struct CaptureState {
     /// New whenever the publishing table is.
     pub id: String,
-    /// The table that has the triggers.
-    pub source: Option<TableName>,
+    /// Whether rowferry made the publishing table, and so may change or drop it.
+    pub is_generated: bool,
+    /// How many tasks share its keys.
+    pub shards: usize,
     /// Every column list that rows were staged with. `ADB_SHAPE` counts them from 1.
     pub shapes: Vec<Shape>,
     /// The type of each column of the publishing table that receives a source column.
     pub slots: BTreeMap<String, String>,
-    /// A digest of the statements that made the triggers; empty until they have run.
-    pub triggers: String,
+    /// The triggers that are in place, by the tag of their names.
+    pub attachments: BTreeMap<String, Attachment>,
+    /// The index of waiting rows.
+    pub index: Option<String>,
     /// The fields of the records, to notice new ones.
     pub fields: Vec<(FieldPath, Type)>,
     pub backfill: BackfillOrder,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attachment {
+    pub table: TableName,
+    pub names: TriggerNames,
+    pub triggers: Vec<String>,
+    /// Of the statements that made them.
+    pub digest: String,
+    /// What they take account of.
+    pub circumstances: Vec<String>,
 }
 
 /// Aliases, then a column's name.
@@ -38,6 +52,7 @@ pub type FieldPath = Vec<String>;
 pub struct Shape {
     pub columns: Vec<StagedColumn>,
     pub key: Vec<String>,
+    pub by_reference: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -67,7 +82,12 @@ pub struct Claim {
 
 impl Claim {
     /// Takes the publishing table for this connector, unless it is somebody else's.
-    pub async fn take(session: &mut Session, context: &TaskContext, selected: &Selected) -> Result<Self> {
+    pub async fn take(
+        session: &mut Session,
+        context: &TaskContext,
+        mutex_table: &str,
+        selected: &Selected,
+    ) -> Result<Self> {
         let fields = [
             short_text("publishing_table", 64, false),
             Field::new("source_table", Type::Text, false),
@@ -75,28 +95,62 @@ impl Claim {
             Field::new("format_version", Type::Int32, false),
             Field::new("capture", Type::Text, false),
         ];
+        let (publishing, is_manual) = (&selected.publishing, selected.settings().is_manual());
         let table =
-            ensure_table(session, &TableRef::from(&selected.publishing.sibling(TABLE)), &fields, &["publishing_table"])
+            ensure_table(session, &TableRef::from(&publishing.sibling(mutex_table)), &fields, &["publishing_table"])
                 .await?
                 .name;
-        let mut claim = Self { table, publishing: selected.publishing.clone(), state: CaptureState::default() };
-        let owner = owner(context);
-        let (publishing, source) = (&selected.publishing, selected.table.name.to_string());
-
+        let fresh = Self {
+            table,
+            publishing: publishing.clone(),
+            state: CaptureState { is_generated: !is_manual, ..CaptureState::default() },
+        };
         let mut sql = session.sql("UPDATE ");
-        sql.table(&claim.table).push(" SET owner = ").bind(owner.as_str());
-        session.execute(claim.own_row(&mut sql).push(" AND owner IS NULL").done()).await?;
+        session
+            .execute(
+                fresh
+                    .own_row(sql.table(&fresh.table).push(" SET owner = ").bind(owner(context)))
+                    .push(" AND owner IS NULL")
+                    .done(),
+            )
+            .await?;
 
-        let mut sql = session.sql("SELECT source_table, owner, format_version, capture FROM ");
-        let found = session.query_array(claim.own_row(sql.table(&claim.table)).done()).await?.pop();
-        let Some([held_for, holder, version, state]) = found else {
-            if session.describe(publishing).await?.is_some() {
+        let found = Self::find(session, context, mutex_table, selected).await?;
+        let is_generated = found.as_ref().is_some_and(|claim| claim.state.is_generated);
+        match (session.describe(publishing).await?.is_some(), is_manual) {
+            (true, false) if !is_generated => {
                 return Err(Error::setup(format!(
-                    "{publishing} exists, but rowferry did not create it; set publishing.table to another name"
+                    "{publishing} exists, but rowferry did not create it; set publishing.table to another name, or triggers=manual to read it as it is"
                 )));
             }
-            claim.insert(session, source, owner).await?;
-            return Ok(claim);
+            (false, true) => {
+                return Err(Error::setup(format!(
+                    "there is no publishing table {publishing}; correct publishing.table, or set triggers=generate"
+                )));
+            }
+            _ => {}
+        }
+        let Some(mut claim) = found else {
+            return fresh.insert(session, selected.table.name.to_string(), owner(context)).await.map(|()| fresh);
+        };
+        claim.save(session, CaptureState { is_generated: is_generated || !is_manual, ..claim.state.clone() }).await?;
+        Ok(claim)
+    }
+
+    /// It changes nothing, and fails if the publishing table is somebody else's.
+    pub async fn find(
+        session: &mut Session,
+        context: &TaskContext,
+        mutex_table: &str,
+        selected: &Selected,
+    ) -> Result<Option<Self>> {
+        let (publishing, source) = (&selected.publishing, selected.table.name.to_string());
+        let Some(table) = session.describe(&publishing.sibling(mutex_table)).await? else { return Ok(None) };
+        let mut claim = Self { table: table.name, publishing: publishing.clone(), state: CaptureState::default() };
+        let mut sql = session.sql("SELECT source_table, owner, format_version, capture FROM ");
+        let found = session.query_array(claim.own_row(sql.table(&claim.table)).done()).await?.pop();
+        let Some([held_for, holder, version, state]) = found.filter(|row: &[Value; 4]| !row[1].is_null()) else {
+            return Ok(None);
         };
         if held_for.as_str() != Some(&source) {
             return Err(Error::setup(format!(
@@ -104,23 +158,22 @@ impl Claim {
                 held_for.to_text()
             )));
         }
-        if holder.as_str() != Some(&owner) {
+        if holder.as_str() != Some(&owner(context)) {
             return Err(Error::setup(format!(
                 "{publishing} belongs to {}. To publish {source} twice, set publishing.table to another name. If that connector is gone for good, \
-                 take over its waiting rows: set owner to NULL in this publishing table's row of {}",
+ take over its waiting rows: set owner to NULL in this publishing table's row of {}",
                 holder.to_text(),
                 claim.table
             )));
         }
-        claim.load(&version, &state)?;
-        Ok(claim)
+        claim.load(&version, &state).map(|()| Some(claim))
     }
 
     /// Every publishing table in the database that this connector owns.
-    pub async fn all_of(session: &mut Session, context: &TaskContext) -> Result<Vec<Self>> {
+    pub async fn all_of(session: &mut Session, context: &TaskContext, mutex_table: &str) -> Result<Vec<Self>> {
         let mut claims = Vec::new();
         for (table, _) in
-            session.dialect.list_tables(session).await?.into_iter().filter(|(table, _)| table.name == TABLE)
+            session.dialect.list_tables(session).await?.into_iter().filter(|(table, _)| table.name == mutex_table)
         {
             let mut sql = session.sql("SELECT publishing_table, format_version, capture FROM ");
             let rows = match session

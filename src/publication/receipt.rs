@@ -7,31 +7,35 @@ use serde_json::json;
 
 use super::backfill::Progress;
 use crate::connector::{Error, Offset, Result};
-use crate::sql::TableName;
+use crate::sql::{Dialect, PublishingLayout, Settlement, Sql, TableName};
+
+const PARTITION_KEY: &str = "publishing.table";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
     /// The capture that the rest speaks of. Another database's rows must never be settled by it.
     pub capture: String,
+    /// Under load balancing, each task has a receipt of its own.
+    pub share: usize,
     /// One entry for each batch, since merging them would give old sequence numbers a newer time.
     pub unsettled: Vec<Published>,
-    pub backfill: Option<Progress>,
+    pub backfill: Vec<Progress>,
 }
 
 impl Receipt {
-    fn partition(publishing: &TableName) -> serde_json::Value {
-        json!({"publishing.table": publishing.to_string()})
-    }
-
-    pub fn find(offsets: &[Offset], publishing: &TableName) -> Result<Option<Self>> {
-        let partition = Self::partition(publishing);
-        let found =
-            offsets.iter().find(|offset| offset.partition == partition).map(|offset| Self::deserialize(&offset.value));
-        found.transpose().map_err(|error| Error::setup(format!("the stored offset of {publishing} cannot be read ({error}); was it written by another connector of this name?")))
+    /// Those of every task that has published from the table.
+    pub fn all_of(offsets: &[Offset], publishing: &TableName) -> Result<Vec<Self>> {
+        let own = offsets.iter().filter(|offset| offset.partition[PARTITION_KEY] == publishing.to_string());
+        let unreadable = |error| {
+            Error::setup(format!(
+                "the stored offset of {publishing} cannot be read ({error}); was it written by another connector of this name?"
+            ))
+        };
+        own.map(|offset| Self::deserialize(&offset.value).map_err(unreadable)).collect()
     }
 
     pub fn to_offset(&self, publishing: &TableName) -> Offset {
-        Offset { partition: Self::partition(publishing), value: json!(self) }
+        Offset { partition: json!({PARTITION_KEY: publishing.to_string(), "share": self.share}), value: json!(self) }
     }
 }
 
@@ -58,6 +62,10 @@ impl Published {
     pub fn end_of_run_with(&self, sequence: i64, staged_at: i64) -> Option<i64> {
         let run = self.runs.get(self.runs.partition_point(|run| *run.end() < sequence))?;
         (staged_at <= self.latest && run.contains(&sequence)).then_some(*run.end())
+    }
+
+    pub fn settling(&self, dialect: &dyn Dialect, layout: &PublishingLayout, how: Settlement) -> Vec<Sql> {
+        if self.runs.is_empty() { Vec::new() } else { dialect.capture().settle(layout, &self.runs, self.latest, how) }
     }
 
     pub fn row_count(&self) -> usize {

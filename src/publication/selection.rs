@@ -1,71 +1,136 @@
-//! Finds the tables that a config names, and decides what each publishes.
+//! Decides what each table publishes, and which task publishes it.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::children::ChildTable;
-use super::settings::{Config, TableConfig};
+use super::settings::{Config, Event, Storage, TableConfig, TableSettings};
+use super::wildcards;
 use crate::connector::{Error, Result};
-use crate::sql::{Column, Identifier, Session, Table, TableKind, TableName, TableRef, adb, shorten};
+use crate::kafka::Router;
+use crate::sql::{Column, Events, Identifier, Session, Table, TableKind, TableName, TableRef, adb, shorten};
 
-/// Columns that ADB adds to source tables.
-const ALLOWED_ADB_COLUMNS: [&str; 2] = ["adb_source", "adb_trackingid"];
+/// A column that ADB adds to source tables.
+const ADB_SOURCE: &str = "adb_source";
 
 /// A table with its settings applied.
 pub struct Selected {
+    /// The table that has the triggers, and the one that rows are read from: itself, or the referred object.
     pub table: Table,
+    pub read_from: Table,
     pub config: TableConfig,
     pub publishing: TableName,
-    pub topic: Arc<str>,
-    /// The published columns, in the table's order.
+    pub router: Router,
+    /// The published columns of `read_from`, in its order.
     pub columns: Vec<Column>,
-    /// Empty if the table has no key.
+    /// Columns of `table`: the key, which is empty if it has none, and those that choose the topic.
     pub key: Vec<Column>,
+    pub route: Vec<Column>,
+    pub by_reference: bool,
     pub children: Vec<ChildTable>,
+    /// Without load balancing, the task is this number modulo the count of tasks.
+    pub deal: usize,
 }
 
 impl Selected {
-    /// The table and all its descendants.
-    pub fn tables_read(&self) -> Vec<&TableName> {
-        let mut names = vec![&self.table.name];
-        ChildTable::walk(&self.children, &mut |child| names.push(&child.table.name));
-        names
+    pub fn settings(&self) -> &TableSettings {
+        &self.config.settings
+    }
+
+    /// The children that the records hold.
+    pub fn published_children(&self) -> &[ChildTable] {
+        if self.settings().publish_children { &self.children } else { &[] }
+    }
+
+    pub fn descendants(&self) -> Vec<&Table> {
+        let mut tables = Vec::new();
+        ChildTable::walk(&self.children, &mut |child| tables.push(&child.table));
+        tables
+    }
+
+    /// The key, and the other columns that choose the topic.
+    pub fn identity(&self) -> Vec<Column> {
+        self.key.iter().chain(self.route.iter().filter(|column| !self.key.contains(column))).fold(
+            Vec::new(),
+            |mut all, column| {
+                all.extend((!all.contains(column)).then(|| column.clone()));
+                all
+            },
+        )
+    }
+
+    /// The columns that the triggers stage.
+    pub fn staged(&self) -> Vec<Column> {
+        if self.by_reference { self.identity() } else { self.columns.clone() }
+    }
+
+    pub fn events(&self) -> Events {
+        let has = |event| self.settings().events.contains(&event);
+        Events {
+            insert: has(Event::Insert),
+            update: has(Event::Update) && !self.key.is_empty(),
+            delete: has(Event::Delete) && !self.key.is_empty(),
+        }
+    }
+
+    pub fn source_mark(&self) -> Option<Column> {
+        self.table.column(ADB_SOURCE).filter(|_| self.settings().loop_detection).cloned()
     }
 
     /// What the user should know from the start.
     pub fn advice(&self) -> Option<String> {
-        self.key.is_empty().then(|| {
-            format!(
-                "{} has no key, so only its inserts are published; updates and deletes need key.columns",
-                self.table.name
-            )
-        })
+        let advice = format!(
+            "{} has no key, so only its inserts are published; updates and deletes need key.columns",
+            self.table.name
+        );
+        self.key.is_empty().then_some(advice)
     }
 
-    /// Whether the column lists let a column of this name through.
+    /// Whether a column of this name is published, where a row has one.
     pub fn wants(&self, name: &str) -> bool {
-        self.columns.iter().any(|column| column.name == name) || is_listed(&self.config, name)
+        self.columns.iter().any(|column| column.name == name) || is_listed(self.settings(), name) && !is_reserved(name)
     }
 }
 
-fn is_listed(config: &TableConfig, name: &str) -> bool {
+fn is_listed(settings: &TableSettings, name: &str) -> bool {
     let lists = |list: &[Identifier]| {
         list.iter()
             .any(|listed| listed.text == name || !listed.quoted && listed.text.to_lowercase() == name.to_lowercase())
     };
-    (config.settings.include.is_empty() || lists(&config.settings.include)) && !lists(&config.settings.exclude)
+    (settings.include.is_empty() || lists(&settings.include)) && !lists(&settings.exclude)
+}
+
+pub fn is_reserved(name: &str) -> bool {
+    name.to_lowercase().starts_with(adb::PREFIX)
 }
 
 pub async fn select(session: &mut Session, config: &Config) -> Result<Vec<Selected>> {
     let mut selected: Vec<Selected> = Vec::new();
     let mut unused_overrides: Vec<&TableRef> = config.overrides.iter().map(|(name, _)| name).collect();
-    for listed in &config.settings.tables {
-        for table in find(session, listed).await? {
+    for (place, listed) in config.settings.tables.iter().enumerate() {
+        for table in wildcards::find(session, listed, &config.settings.mutex_table.0).await? {
             if selected.iter().any(|earlier| earlier.table.name == table.name) {
                 continue;
             }
+            // A wildcard's tables come and go, and must not move the others to another task.
+            let deal = if names(listed, &table.name) {
+                place
+            } else {
+                xxh3_64(table.name.to_string().as_bytes()) as u32 as usize
+            };
             let own = config.overrides.iter().find(|(name, _)| names(name, &table.name));
             unused_overrides.retain(|name| own.is_none_or(|(own, _)| own != *name));
-            selected.push(apply(session, table, own.map_or(&config.default, |(_, own)| own)).await?);
+            selected.push(apply(session, table, own.map_or(&config.default, |(_, own)| own), deal).await?);
+        }
+    }
+    let mut by_topic = HashMap::new();
+    for one in selected.iter().filter(|one| one.settings().topic.leaves_out_the_schema()) {
+        if let Some(other) = by_topic.insert((one.table.name.name.as_str(), one.router.fixed()), &one.table.name) {
+            return Err(Error::setup(format!(
+                "{other} and {} would share a topic; put ${{schema}} in the setting topic",
+                one.table.name
+            )));
         }
     }
     match unused_overrides.first() {
@@ -83,127 +148,144 @@ fn names(reference: &TableRef, table: &TableName) -> bool {
         && reference.schema.as_ref().is_none_or(|schema| same(schema, table.schema.as_deref().unwrap_or("main")))
 }
 
-async fn find(session: &mut Session, listed: &TableRef) -> Result<Vec<Table>> {
-    if let Some(exact) = session.find(listed).await? {
-        return Ok(vec![exact]);
+async fn apply(session: &mut Session, mut table: Table, config: &TableConfig, deal: usize) -> Result<Selected> {
+    let settings = &config.settings;
+    let publishing = publishing_name(session, &table, settings).await?;
+    if publishing == table.name && settings.is_manual() {
+        // An outbox is its own source.
+        table.columns.retain(|column| !is_reserved(&column.name));
     }
-    let mut found = Vec::new();
-    for name in matching_names(session, std::slice::from_ref(listed)).await? {
-        let is_ours = |table: &Table| table.name.name.starts_with("rowferry_") || table.column(adb::OPCODE).is_some();
-        found.extend(session.describe(&name).await?.filter(|table| !is_ours(table)));
+    let refuse = |message: &str| Err(Error::setup(format!("{}: {message}", table.name)));
+    if matches!(table.kind, TableKind::View | TableKind::Other) && !settings.is_manual() {
+        return refuse(
+            "it is not an ordinary table, so its changes cannot be captured; publish a table under it, with this as referred.object",
+        );
     }
-    if found.is_empty() {
-        return Err(Error::setup(format!("there is no table {listed}; create it, or correct the setting tables")));
-    }
-    Ok(found)
-}
-
-/// The tables that any of `patterns` matches.
-pub async fn matching_names(session: &mut Session, patterns: &[TableRef]) -> Result<Vec<TableName>> {
-    let all = session.dialect.list_tables(session).await?;
-    let matches = |pattern: &TableRef, (table, is_visible): &(TableName, bool)| {
-        is_like(&pattern.name, &table.name)
-            && pattern
-                .schema
-                .as_ref()
-                .map_or(*is_visible, |schema| is_like(schema, table.schema.as_deref().unwrap_or("main")))
+    let key = match &settings.key_columns[..] {
+        [] => table.key().into_iter().cloned().collect(),
+        listed => table.require_all(listed, "key.columns")?,
     };
-    Ok(all
-        .into_iter()
-        .filter(|table| patterns.iter().any(|pattern| matches(pattern, table)))
-        .map(|(table, _)| table)
-        .collect())
+    let route: Vec<Column> = settings
+        .topic
+        .columns()
+        .map(|name| table.require(&Identifier::bare(name), "topic").cloned())
+        .collect::<Result<_>>()?;
+    // Under a deferrable key, two transactions can hold one key at once, and their images come in no order.
+    let is_deferrable = table.unique_key_on(&key).is_some_and(|key| key.deferrable) && !settings.is_manual();
+    let is_unguarded = !key.is_empty()
+        && table.unique_key_on(&key).is_none()
+        && !settings.is_manual()
+        && !session.dialect.capture().reads_again_by_any_key();
+    let by_reference = settings
+        .storage
+        .map_or(is_deferrable || is_unguarded || settings.referred.is_some() || config.watched().is_some(), |mode| {
+            mode == Storage::Reference
+        });
+    if is_deferrable && !by_reference {
+        return refuse("its key is deferrable, which needs storage.mode=reference");
+    }
+    if key.is_empty() && (by_reference || !settings.events.contains(&Event::Insert)) {
+        return refuse("it has no key, which references, updates and deletes need; set key.columns");
+    }
+    let read_from = match &settings.referred {
+        Some(referred) => session.require(referred, "referred.object").await?,
+        None => table.clone(),
+    };
+    check_referred(&table, &read_from, key.iter().chain(&route))?;
+    read_from.require_all(&settings.include, "columns.include")?;
+    table.require_all(&settings.update_columns, "update.trigger.columns")?;
+
+    // A view has no foreign keys that lead to it, so it takes the table's name for finding the joins.
+    let parent = Table { name: table.name.clone(), ..read_from.clone() };
+    let children =
+        ChildTable::resolve(session, &parent, &config.children, settings.join_keys_only.then_some(&key)).await?;
+    let needed: Vec<&Column> = key
+        .iter()
+        .chain(&route)
+        .chain(children.iter().flat_map(|child| &child.parent_columns))
+        .filter_map(|column| read_from.column(&column.name))
+        .collect();
+    let columns: Vec<Column> = read_from
+        .columns
+        .iter()
+        .filter(|column| needed.contains(column) || is_listed(settings, &column.name))
+        .cloned()
+        .collect();
+    check_columns(&read_from, settings, &columns, &needed)?;
+    let router = settings.topic.router(&settings.topic_prefix, table.name.schema.as_deref(), &table.name.name)?;
+    Ok(Selected {
+        config: config.clone(),
+        publishing,
+        router,
+        columns,
+        key,
+        route,
+        by_reference,
+        children,
+        deal,
+        table,
+        read_from,
+    })
 }
 
-/// SQL's LIKE, in any letter case. A quoted name has no wildcards.
-pub fn is_like(pattern: &Identifier, name: &str) -> bool {
-    if pattern.quoted {
-        return pattern.text == name;
-    }
-    let name: Vec<char> = name.to_lowercase().chars().collect();
-    // Whether the pattern so far can match the first n characters.
-    let mut reachable: Vec<bool> = (0..=name.len()).map(|count| count == 0).collect();
-    for symbol in pattern.text.to_lowercase().chars() {
-        if symbol == '%' {
-            (1..=name.len()).for_each(|count| reachable[count] |= reachable[count - 1]);
-        } else {
-            (1..=name.len()).rev().for_each(|count| {
-                reachable[count] = reachable[count - 1] && (symbol == '_' || symbol == name[count - 1])
-            });
-            reachable[0] = false;
+async fn publishing_name(session: &mut Session, table: &Table, settings: &TableSettings) -> Result<TableName> {
+    let default = table.name.sibling(shorten(&format!("p_{}", table.name.name), ""));
+    let exact = |text: &String| Identifier { text: text.clone(), quoted: true };
+    let beside = table.name.schema.as_ref().map(exact);
+    let name = match &settings.publishing_table {
+        Some(own) => TableRef { schema: own.0.schema.clone().or(beside), name: own.0.name.clone() },
+        None if settings.is_manual() => TableRef { schema: beside, name: Identifier::bare(&default.name) },
+        None => return Ok(default),
+    };
+    // ADB's names are in capitals.
+    let capitals = TableRef { name: Identifier::bare(name.name.text.to_uppercase()), ..name.clone() };
+    for spelling in [&name].into_iter().chain(settings.is_manual().then_some(&capitals)) {
+        if let Some(found) = session.find(spelling).await? {
+            return Ok(found.name);
         }
     }
-    reachable[name.len()]
+    let created = name.as_created(session.dialect);
+    Ok(TableName { schema: created.schema.filter(|_| table.name.schema.is_some()), name: created.name })
 }
 
-async fn apply(session: &mut Session, table: Table, config: &TableConfig) -> Result<Selected> {
-    let settings = &config.settings;
-    if table.kind == TableKind::View {
+/// A reference is read by the same columns that it was staged by.
+pub fn check_referred<'a>(
+    table: &Table,
+    referred: &Table,
+    identity: impl IntoIterator<Item = &'a Column>,
+) -> Result<()> {
+    for column in identity {
+        let problem = match referred.column(&column.name) {
+            None => "lacks it".to_owned(),
+            Some(other) if other.kind.ty != column.kind.ty => format!("has it as {:?}", other.kind.sql),
+            Some(_) => continue,
+        };
         return Err(Error::setup(format!(
-            "{} is not an ordinary table, so its changes cannot be captured; publish the tables under it",
-            table.name
+            "{} is referred to by the column {:?} ({}) of {}, but {problem}; give it that name and type",
+            referred.name, column.name, column.kind.sql, table.name
         )));
     }
-    let mut key: Vec<Column> = table.key().into_iter().cloned().collect();
-    if !settings.key_columns.is_empty() {
-        key = settings
-            .key_columns
-            .iter()
-            .map(|name| table.require(name, "key.columns").cloned())
-            .collect::<Result<_>>()?;
-    }
-    if key.iter().enumerate().any(|(index, column)| key[..index].contains(column)) {
-        return Err(Error::setup("key.columns names a column twice"));
-    }
-    for name in &settings.include {
-        table.require(name, "columns.include")?;
-    }
-    let children = ChildTable::resolve(session, &table, &config.children).await?;
-    let is_needed =
-        |column: &Column| key.contains(column) || children.iter().any(|child| child.parent_columns.contains(column));
-    let columns: Vec<Column> =
-        table.columns.iter().filter(|column| is_needed(column) || is_listed(config, &column.name)).cloned().collect();
-    check_columns(&table, config, &columns, is_needed)?;
-
-    let publishing = match &settings.publishing_table {
-        Some(own) => {
-            let existing = session
-                .find(&own.0)
-                .await?
-                .filter(|found| own.0.schema.is_some() || found.name.schema == table.name.schema);
-            let name = existing.map_or_else(|| own.0.as_created(session.dialect), |found| found.name);
-            TableName { schema: table.name.schema.clone().map(|beside| name.schema.unwrap_or(beside)), name: name.name }
-        }
-        None => table.name.sibling(shorten(&format!("p_{}", table.name.name), "")),
-    };
-    let topic = settings.topic.topic_of(&settings.topic_prefix, &table.name)?;
-    Ok(Selected { config: config.clone(), publishing, topic, columns, key, children, table })
+    Ok(())
 }
 
-fn check_columns(
-    table: &Table,
-    config: &TableConfig,
-    columns: &[Column],
-    is_needed: impl Fn(&Column) -> bool,
-) -> Result<()> {
+fn check_columns(table: &Table, settings: &TableSettings, columns: &[Column], needed: &[&Column]) -> Result<()> {
     let refuse = |message: String| Err(Error::setup(format!("{}: {message}", table.name)));
     if let Some(needed) =
-        config.settings.exclude.iter().filter_map(|name| table.column(&name.text)).find(|column| is_needed(column))
+        settings.exclude.iter().filter_map(|name| table.column(&name.text)).find(|column| needed.contains(column))
     {
         return refuse(format!(
-            "the column {:?} is part of the key or of a join; take it out of columns.exclude",
+            "the column {:?} is part of the key, the topic or a join; take it out of columns.exclude",
             needed.name
         ));
     }
     for column in columns {
-        let lower = column.name.to_lowercase();
-        if lower.starts_with(adb::PREFIX) && !ALLOWED_ADB_COLUMNS.contains(&lower.as_str()) {
+        if is_reserved(&column.name) && ![ADB_SOURCE, "adb_trackingid"].contains(&column.name.to_lowercase().as_str()) {
             return refuse(format!(
                 "names that begin ADB_ belong to the publishing table; rename the column {:?}, or list it in columns.exclude",
                 column.name
             ));
         }
-        if config.settings.aliases.contains(&column.name) {
+        if settings.aliases.contains(&column.name) {
             return refuse(format!(
                 "{:?} is both a column and an alias in children; choose another alias",
                 column.name
@@ -214,17 +296,5 @@ fn check_columns(
         refuse("no column is left to publish; check columns.include and columns.exclude".to_owned())
     } else {
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn wildcards_follow_like() {
-        let like = |pattern: &str, name| is_like(&Identifier::bare(pattern), name);
-        assert!(like("ORDER%", "order_lines") && like("%", "a") && like("t_b%1", "tab1") && like("gr__e", "größe"));
-        assert!(!like("order_", "order") && !like("%s", "stock") && !like("a", "ab"));
     }
 }

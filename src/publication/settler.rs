@@ -1,54 +1,99 @@
-//! Removes published rows on a connection of its own, while the task reads on.
+//! Deletes or marks published rows on a connection of its own, while the task reads on.
+
+use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
+use super::position::{Position, Stamp};
+use super::receipt::Published;
 use crate::connector::{Fault, Result};
-use crate::sql::{Session, Sql};
+use crate::sql::{PublishingLayout, Session, Settlement, Sql, Status};
+
+/// A publishing table whose marked rows are deleted after a time.
+pub struct Retention {
+    pub layout: PublishingLayout,
+    pub period: Duration,
+}
 
 pub struct Settler {
-    work: mpsc::UnboundedSender<Vec<Sql>>,
-    /// How many batches are settled, or why no more will be.
+    /// Each with the number of the last batch that it settles.
+    work: mpsc::UnboundedSender<(u64, Vec<Sql>)>,
+    /// The last batch that is settled, or why no more will be.
     outcome: watch::Receiver<Result<u64>>,
-    submitted: u64,
     /// Dropping it ends the work.
     _task: JoinSet<()>,
 }
 
 impl Settler {
-    pub fn start(mut session: Session) -> Self {
-        let (work, mut batches) = mpsc::unbounded_channel::<Vec<Sql>>();
-        let (report, outcome) = watch::channel(Ok(0));
+    pub fn start(session: Session, retentions: Vec<Retention>) -> Self {
+        let ((work, jobs), (report, outcome)) = (mpsc::unbounded_channel(), watch::channel(Ok(0)));
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let mut settled = 0;
-            while let Some(statements) = batches.recv().await {
-                for statement in statements {
-                    if let Err(error) = session.execute(statement).await {
-                        return drop(report.send_replace(Err(error.context("cannot remove published rows"))));
-                    }
-                }
-                settled += 1;
-                drop(report.send_replace(Ok(settled)));
+            if let Err(error) = settle_all(session, jobs, &report, &retentions).await {
+                drop(report.send_replace(Err(error.context("cannot remove or mark published rows"))));
             }
         });
-        Self { work, outcome, submitted: 0, _task: task }
+        Self { work, outcome, _task: task }
     }
 
-    /// Queues one batch's statements. If the work has ended, [`Settler::settled`] says why.
-    pub fn submit(&mut self, statements: Vec<Sql>) {
-        self.submitted += 1;
-        drop(self.work.send(statements));
+    /// If the work has ended, [`Settler::settled`] says why.
+    pub fn submit(&self, last_batch: u64, statements: Vec<Sql>) {
+        drop(self.work.send((last_batch, statements)));
     }
 
-    pub fn submitted(&self) -> u64 {
-        self.submitted
-    }
-
-    /// Waits until no more than `trailing` batches are left, and returns how many are settled.
-    pub async fn settled(&mut self, trailing: u64) -> Result<u64> {
-        let caught_up =
-            |outcome: &Result<u64>| outcome.as_ref().map_or(true, |settled| settled + trailing >= self.submitted);
+    /// Waits until batch `least` is settled, and returns the last that is.
+    pub async fn settled(&mut self, least: u64) -> Result<u64> {
+        let caught_up = |outcome: &Result<u64>| outcome.as_ref().map_or(true, |settled| *settled >= least);
         self.outcome.wait_for(caught_up).await.map_err(|_| Fault::Unknown.error("settling ended unexpectedly"))?.clone()
     }
+}
+
+async fn settle_all(
+    mut session: Session,
+    mut jobs: mpsc::UnboundedReceiver<(u64, Vec<Sql>)>,
+    report: &watch::Sender<Result<u64>>,
+    retentions: &[Retention],
+) -> Result<()> {
+    let shortest = retentions.iter().map(|retention| retention.period).min().unwrap_or(Duration::MAX);
+    let mut expiry = tokio::time::interval(shortest.clamp(Duration::from_secs(1), Duration::from_secs(60)));
+    expiry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            job = jobs.recv() => {
+                let Some((last_batch, statements)) = job else { return Ok(()) };
+                for statement in statements {
+                    session.execute(statement).await?;
+                }
+                drop(report.send_replace(Ok(last_batch)));
+            }
+            _ = expiry.tick() => for retention in retentions {
+                if expire_some(&mut session, retention).await? {
+                    expiry.reset_immediately();
+                }
+            },
+        }
+    }
+}
+
+/// Deletes the expired ones of the lowest marked rows, and says whether more may follow.
+async fn expire_some(session: &mut Session, Retention { layout, period }: &Retention) -> Result<bool> {
+    const ROWS_AT_ONCE: usize = 5000;
+    let cutoff = session.now().await? - period.as_micros() as i64;
+    let mut sql = session.sql("SELECT ");
+    sql.list(", ", [&layout.sequence, &layout.timestamp], |sql, column| sql.read(&column.name, &column.kind));
+    let mut expired = Published::default();
+    for [sequence, staged_at] in session
+        .query_array(Position::start(Status::Complete, Vec::new()).push_next_rows(&mut sql, layout, ROWS_AT_ONCE))
+        .await?
+    {
+        let stamp = Stamp::of(layout, &sequence, &staged_at)?;
+        if stamp.staged_at <= cutoff {
+            expired.add(stamp.sequence, stamp.staged_at);
+        }
+    }
+    for statement in expired.settling(session.dialect, layout, Settlement::Expire) {
+        session.execute(statement).await?;
+    }
+    Ok(expired.row_count() > ROWS_AT_ONCE / 2)
 }

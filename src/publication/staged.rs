@@ -1,63 +1,23 @@
-//! Reads the rows that wait in one publishing table.
+//! Reads the rows of one publishing table.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::draft::{Draft, Gauge};
 use super::drift::DriftedRows;
 use super::form::{Change, Form};
 use super::install::Installed;
-use super::micros_of;
 use super::mutex::Shape;
+use super::position::{Position, Stamp};
 use super::receipt::Published;
+use super::reference::Referred;
 use super::selection::Selected;
-use crate::connector::{Error, Result};
+use super::share::Buckets;
+use crate::config::Parse;
+use crate::connector::{Class, Fault, Result};
+use crate::kafka::Router;
 use crate::record::{Op, Value};
-use crate::sql::{Dialect, Opcode, PublishingLayout, Session, Sql, adb};
-
-/// Below this, reading published rows and dropping them is cheaper than a query to jump over them.
-const ROWS_WORTH_A_JUMP: usize = 500;
-
-/// ` FROM publishing AS t WHERE` the row waits.
-pub fn push_waiting<'a>(sql: &'a mut Sql, layout: &PublishingLayout) -> &'a mut Sql {
-    sql.push(" FROM ").rows_of(&layout.table).push(" WHERE t.").name(&layout.status.name).push(" = 'N'")
-}
-
-/// Where a pass stands in the publishing table. It is valid only within the pass's snapshot.
-pub struct Position {
-    after: i64,
-    /// The rows that were published but not settled before the snapshot was taken.
-    skip: Vec<Published>,
-}
-
-impl Position {
-    pub fn start(skip: Vec<Published>) -> Self {
-        Self { after: i64::MIN, skip }
-    }
-
-    fn end_of_skipped_run(&self, stamp: Stamp) -> Option<i64> {
-        self.skip.iter().find_map(|published| published.end_of_run_with(stamp.sequence, stamp.staged_at))
-    }
-
-    fn rows_left_to_skip(&self) -> usize {
-        self.skip
-            .iter()
-            .filter(|published| published.runs.last().is_some_and(|run| *run.end() > self.after))
-            .map(Published::row_count)
-            .sum()
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Stamp {
-    sequence: i64,
-    staged_at: i64,
-}
-
-enum Staging {
-    /// In the slots of the shape with this index.
-    Typed(usize),
-    Drifted(String),
-}
+use crate::sql::{Column, Dialect, Opcode, PublishingLayout, Session, Sql, TableRef};
 
 /// What a read came to.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,17 +29,69 @@ pub enum Outcome {
     MetDrift,
 }
 
+/// How one staged row is read.
+#[derive(Clone)]
+pub struct Reading {
+    pub form: Arc<Form>,
+    referred: Option<Arc<Referred>>,
+}
+
+impl Reading {
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.form, &other.form)
+            && self.referred.as_ref().map(Arc::as_ptr) == other.referred.as_ref().map(Arc::as_ptr)
+    }
+}
+
+/// Consecutive rows that are read alike.
+pub struct Run {
+    pub reading: Option<Reading>,
+    pub changes: Vec<Change>,
+    stamps: Vec<Stamp>,
+    /// Rows that cannot be published, with the reason.
+    failures: Vec<(i64, String)>,
+    weight: usize,
+    pub outcome: Outcome,
+}
+
+/// The publishing table's own columns of one row.
+struct Own {
+    stamp: Stamp,
+    opcode: Value,
+    shape: Value,
+    drift: Value,
+    subject: Value,
+    referred_object: Value,
+}
+
+enum Verdict {
+    Publish(Reading, Change),
+    Fail(String),
+    /// The query read another shape's slots; the next one will read this row's.
+    ReadAgain,
+}
+
 pub struct StagedRows {
     pub layout: PublishingLayout,
+    /// Which of the layout's optional columns are read: shape, drift, subject and referred object.
+    optional: [Option<Column>; 4],
     shapes: Vec<(Shape, Arc<Form>)>,
     /// The index of the shape that the last row had. Shapes change rarely, so a query reads one.
     current: usize,
     drifted: DriftedRows,
+    referred: Arc<Referred>,
+    named_objects: HashMap<String, Arc<Referred>>,
+    buckets: Buckets,
     gauge: Gauge,
 }
 
 impl StagedRows {
-    pub fn new(dialect: &dyn Dialect, selected: &Selected, Installed { layout, state }: &Installed) -> Self {
+    pub fn new(
+        dialect: &dyn Dialect,
+        selected: &Selected,
+        Installed { layout, shapes, .. }: &Installed,
+        buckets: Buckets,
+    ) -> Self {
         let with_form = |shape: &Shape| {
             let columns: Vec<_> = shape.columns.iter().map(|column| (column.name.as_str(), &column.kind)).collect();
             let key_places = shape
@@ -89,159 +101,216 @@ impl StagedRows {
                 .collect();
             (shape.clone(), Arc::new(Form::new(dialect, selected, &columns, key_places)))
         };
-        let shapes: Vec<_> = state.shapes.iter().map(with_form).collect();
+        // Our triggers never fill these two.
+        let of_others = |column: &Option<Column>| column.clone().filter(|_| selected.settings().is_manual());
         Self {
+            optional: [
+                layout.shape.clone(),
+                layout.drift.clone(),
+                of_others(&layout.subject),
+                of_others(&layout.referred_object),
+            ],
             layout: layout.clone(),
             current: shapes.len() - 1,
-            shapes,
-            drifted: DriftedRows::new(state.shapes.clone()),
+            shapes: shapes.iter().map(with_form).collect(),
+            drifted: DriftedRows::new(shapes.clone()),
+            referred: Arc::new(Referred::default_of(dialect, selected)),
+            named_objects: HashMap::new(),
+            buckets,
             gauge: Gauge::default(),
         }
     }
 
-    /// Adds the next rows that share one form to `draft`, and their numbers to `published`.
+    /// Adds the next waiting rows that are read alike to `draft`, and their numbers to `published`.
     pub async fn read(
         &mut self,
         session: &mut Session,
         selected: &Selected,
+        router: &mut Router,
         position: &mut Position,
         draft: &mut Draft,
         published: &mut Published,
-        accept_drift: bool,
     ) -> Result<Outcome> {
-        self.jump_over_published(session, position).await?;
+        position.jump_over_published(session, &self.layout).await?;
         let wanted = draft.rows_wanted(&self.gauge);
-        let limit = wanted + position.rows_left_to_skip().min(ROWS_WORTH_A_JUMP);
-        let found = session.query_up_to(self.statement(session, position, limit), draft.bytes_left()).await?;
-        let mut outcome = if found.rows.len() < limit && !found.cut { Outcome::Drained } else { Outcome::More };
+        let Run { reading, mut changes, mut stamps, failures, weight, mut outcome } =
+            self.next_run(session, selected, position, wanted, draft.bytes_left()).await?;
+        draft.fail(failures);
+        let Some(Reading { mut form, referred }) = reading else { return Ok(outcome) };
 
-        let mut form: Option<Arc<Form>> = None;
-        let (mut changes, mut stamps) = (Vec::with_capacity(found.rows.len()), Vec::with_capacity(found.rows.len()));
-        for mut values in found.rows {
-            let (stamp, op, staging) = self.take_own_columns(&mut values, selected)?;
-            if position.end_of_skipped_run(stamp).is_none() {
-                let read = match staging {
-                    Staging::Typed(shape) => self.read_typed(session.dialect, shape, Change::new(op, values))?,
-                    Staging::Drifted(text) if accept_drift => {
-                        Some(self.drifted.read(session.dialect, selected, &text, op)?)
-                    }
-                    Staging::Drifted(_) => {
-                        outcome = Outcome::MetDrift;
-                        break;
-                    }
-                };
-                let belongs = |(own, _): &(Arc<Form>, Change)| {
-                    changes.len() < wanted && form.as_ref().is_none_or(|form| Arc::ptr_eq(form, own))
-                };
-                let Some((own, change)) = read.filter(belongs) else {
-                    outcome = Outcome::More;
-                    break;
-                };
-                form.get_or_insert(own);
-                changes.push(change);
-                stamps.push(stamp);
-            }
-            position.after = stamp.sequence;
+        let budget = draft.bytes_left().saturating_sub(weight);
+        if let Some(referred) = referred {
+            referred.resolve(session, selected, &form, &mut changes, budget).await?;
+            form = referred.form.clone();
         }
-        let Some(form) = form else { return Ok(outcome) };
-
-        form.attach_children(session, selected, &mut changes, draft.bytes_left().saturating_sub(found.weight)).await?;
+        form.attach_children(session, selected, &mut changes, budget).await?;
         if changes.len() < stamps.len() {
-            position.after = stamps[changes.len() - 1].sequence;
-            outcome = Outcome::More;
+            stamps.truncate(changes.len());
+            (position.after, outcome) = (stamps[changes.len() - 1].sequence, Outcome::More);
         }
         let runs_before = published.runs.len();
-        stamps.truncate(changes.len());
         stamps.iter().for_each(|stamp| published.add(stamp.sequence, stamp.staged_at));
         draft.count_runs(published.runs.len() - runs_before);
-        draft.extend(changes.into_iter().flat_map(|change| form.records(&selected.topic, change)), &mut self.gauge);
+        draft.extend(changes.into_iter().filter_map(|change| form.record(router, change)), &mut self.gauge);
         Ok(outcome)
     }
 
-    async fn jump_over_published(&self, session: &mut Session, position: &mut Position) -> Result<()> {
-        for _ in 0..position.skip.len() {
-            if position.rows_left_to_skip() < ROWS_WORTH_A_JUMP {
-                break;
+    /// Up to `wanted` rows of this task's keys, as they were staged.
+    pub async fn next_run(
+        &mut self,
+        session: &mut Session,
+        selected: &Selected,
+        position: &mut Position,
+        wanted: usize,
+        budget: usize,
+    ) -> Result<Run> {
+        let limit = wanted * (u64::BITS / self.buckets.0.count_ones().max(1)) as usize + position.rows_to_read_past();
+        let found = session.query_up_to(self.statement(session, position, limit), budget).await?;
+        let outcome = if found.rows.len() < limit && !found.cut { Outcome::Drained } else { Outcome::More };
+        let capacity = found.rows.len().min(wanted);
+        let mut run = Run {
+            reading: None,
+            changes: Vec::with_capacity(capacity),
+            stamps: Vec::with_capacity(capacity),
+            failures: Vec::new(),
+            weight: found.weight,
+            outcome,
+        };
+        for mut values in found.rows {
+            let own = self.take_own_columns(&mut values)?;
+            let stamp = own.stamp;
+            if !position.skips(stamp) {
+                if !own.drift.is_null() && !position.accepts_drift {
+                    return Ok(Run { outcome: Outcome::MetDrift, ..run });
+                }
+                match self.judge(session, selected, own, values).await? {
+                    Verdict::Fail(reason) => run.failures.push((stamp.sequence, reason)),
+                    Verdict::Publish(reading, change) if !self.is_ours(&reading.form, &change) => {}
+                    Verdict::Publish(reading, change)
+                        if run.changes.len() < wanted
+                            && run.reading.as_ref().is_none_or(|first| first.is(&reading)) =>
+                    {
+                        run.reading.get_or_insert(reading);
+                        run.changes.push(change);
+                        run.stamps.push(stamp);
+                    }
+                    Verdict::Publish(..) | Verdict::ReadAgain => return Ok(Run { outcome: Outcome::More, ..run }),
+                }
             }
-            let mut sql = session.sql("SELECT t.");
-            sql.name(&self.layout.sequence.name)
-                .push(", ")
-                .read(&self.layout.timestamp.name, &self.layout.timestamp.kind);
-            let next = session.query_array(self.after(&mut sql, position, 1)).await?.pop();
-            let stamp = next.and_then(|[sequence, staged_at]| stamp_of(&sequence, &staged_at));
-            let Some(end) = stamp.and_then(|stamp| position.end_of_skipped_run(stamp)) else { break };
-            position.after = end;
+            position.after = stamp.sequence;
         }
-        Ok(())
+        Ok(run)
+    }
+
+    /// Rows with no key have an order only among all of them, so they stay with one task.
+    fn is_ours(&self, form: &Form, change: &Change) -> bool {
+        self.buckets.holds(form.key_of(change))
     }
 
     fn statement(&self, session: &Session, position: &Position, limit: usize) -> Sql {
         let mut sql = session.sql("SELECT ");
         sql.list(", ", &self.shapes[self.current].0.columns, |sql, column| sql.read(&column.slot, &column.kind));
-        for column in [&self.layout.sequence, &self.layout.timestamp, &self.layout.opcode] {
+        for column in [&self.layout.sequence, &self.layout.timestamp, &self.layout.opcode]
+            .into_iter()
+            .chain(self.optional.iter().flatten())
+        {
             sql.push(", ").read(&column.name, &column.kind);
         }
-        for name in [adb::SHAPE, adb::DRIFT] {
-            sql.push(", t.").name(name);
-        }
-        self.after(&mut sql, position, limit)
-    }
-
-    fn after(&self, sql: &mut Sql, position: &Position, limit: usize) -> Sql {
-        let sequence = &self.layout.sequence.name;
-        push_waiting(sql, &self.layout).push(" AND t.").name(sequence).push(" > ").bind(position.after);
-        sql.push(" ORDER BY t.").name(sequence).push(" LIMIT ").bind(limit as i64).done()
+        position.push_next_rows(&mut sql, &self.layout, limit)
     }
 
     /// Leaves only the source's columns in `values`.
-    fn take_own_columns(&self, values: &mut Vec<Value>, selected: &Selected) -> Result<(Stamp, Op, Staging)> {
-        let mut next = || values.pop().unwrap_or_default();
-        let (drift, shape, opcode, staged_at, sequence) = (next(), next(), next(), next(), next());
-        let damaged = |what: &str| {
-            Error::setup(format!(
-                "row {} of {} has a bad {what}; correct or delete that row",
-                sequence.to_text(),
-                self.layout.table.name
-            ))
-        };
-        let stamp = stamp_of(&sequence, &staged_at).ok_or_else(|| damaged(adb::TIMESTAMP))?;
-        let op = match opcode.as_int().and_then(Opcode::from_number).ok_or_else(|| damaged(adb::OPCODE))? {
-            Opcode::Insert => Op::Insert,
-            Opcode::Update => Op::Update,
-            Opcode::Delete => Op::Delete,
-            Opcode::Upsert if selected.key.is_empty() => Op::Read,
-            Opcode::Upsert => Op::Upsert,
-        };
-        if let Value::Text(text) = drift {
-            return Ok((stamp, op, Staging::Drifted(text)));
-        }
-        // A row that somebody staged by hand has no shape, and is read with the newest.
-        let number = shape.as_int().unwrap_or(self.shapes.len() as i64);
-        let index = usize::try_from(number.saturating_sub(1))
-            .ok()
-            .filter(|index| *index < self.shapes.len())
-            .ok_or_else(|| damaged(adb::SHAPE))?;
-        Ok((stamp, op, Staging::Typed(index)))
+    fn take_own_columns(&self, values: &mut Vec<Value>) -> Result<Own> {
+        let mut next = |is_read: bool| if is_read { values.pop().unwrap_or_default() } else { Value::Null };
+        let [referred_object, subject, drift, shape] = [3, 2, 1, 0].map(|index| next(self.optional[index].is_some()));
+        let (opcode, staged_at, sequence) = (next(true), next(true), next(true));
+        Ok(Own {
+            stamp: Stamp::of(&self.layout, &sequence, &staged_at)?,
+            opcode,
+            shape,
+            drift,
+            subject,
+            referred_object,
+        })
     }
 
-    /// Nothing if the query read another shape's slots; the next one will read this row's.
-    fn read_typed(
+    async fn judge(
         &mut self,
-        dialect: &dyn Dialect,
-        shape: usize,
-        mut change: Change,
-    ) -> Result<Option<(Arc<Form>, Change)>> {
-        if std::mem::replace(&mut self.current, shape) != shape {
-            return Ok(None);
-        }
-        let (shape, form) = &self.shapes[shape];
-        for (value, column) in change.values.iter_mut().zip(&shape.columns) {
-            *value = dialect.conform(std::mem::take(value), &column.kind)?;
-        }
-        Ok(Some((form.clone(), change)))
+        session: &mut Session,
+        selected: &Selected,
+        own: Own,
+        mut values: Vec<Value>,
+    ) -> Result<Verdict> {
+        let op = match own.opcode.as_whole_number().and_then(Opcode::from_number) {
+            // ADB takes a message without an opcode for an insert.
+            None if own.opcode.is_null() => Op::Insert,
+            None => {
+                return Ok(Verdict::Fail(format!("its opcode is {}, but must be 1 to 4 or 10", own.opcode.to_text())));
+            }
+            Some(Opcode::Insert) => Op::Insert,
+            Some(Opcode::Update) => Op::Update,
+            Some(Opcode::Delete) => Op::Delete,
+            Some(Opcode::Upsert) if selected.key.is_empty() && !selected.settings().is_manual() => Op::Read,
+            Some(Opcode::Upsert) => Op::Upsert,
+            Some(Opcode::Bypass) => Op::Bypass,
+        };
+        let (form, change, by_reference) = if let Value::Text(text) = &own.drift {
+            match self.drifted.read(session.dialect, selected, text, op) {
+                Ok((form, change)) => (form, change, selected.by_reference),
+                Err(error) => return Ok(Verdict::Fail(error.message)),
+            }
+        } else {
+            // A row that somebody else staged has no shape, and is read with the newest.
+            let index = own.shape.as_int().map_or(self.shapes.len() - 1, |number| number.wrapping_sub(1) as usize);
+            let unknown = || {
+                Fault::Outdated.error(format!(
+                    "row {} of {} has a shape that is not known yet",
+                    own.stamp.sequence, self.layout.table.name
+                ))
+            };
+            let (shape, form) = self.shapes.get(index).ok_or_else(unknown)?;
+            if std::mem::replace(&mut self.current, index) != index {
+                return Ok(Verdict::ReadAgain);
+            }
+            for (value, column) in values.iter_mut().zip(&shape.columns) {
+                *value = session.dialect.conform(std::mem::take(value), &column.kind)?;
+            }
+            (form.clone(), Change::new(op, values), shape.by_reference)
+        };
+        let given = |value: &Value| value.as_str().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
+        let referred = match given(&own.referred_object) {
+            Some(name) => match self.named_object(session, selected, name).await {
+                Err(error) if error.class() == Class::Transient => return Err(error),
+                Err(error) => return Ok(Verdict::Fail(error.message)),
+                Ok(referred) => Some(referred),
+            },
+            None => by_reference.then(|| self.referred.clone()),
+        };
+        Ok(Verdict::Publish(
+            Reading { form, referred },
+            Change { sequence: Some(own.stamp.sequence), subject: given(&own.subject), ..change },
+        ))
     }
-}
 
-fn stamp_of(sequence: &Value, staged_at: &Value) -> Option<Stamp> {
-    Some(Stamp { sequence: sequence.as_int()?, staged_at: micros_of(staged_at)? })
+    async fn named_object(
+        &mut self,
+        session: &mut Session,
+        selected: &Selected,
+        name: String,
+    ) -> Result<Arc<Referred>> {
+        if let Some(known) = self.named_objects.get(&name) {
+            return Ok(known.clone());
+        }
+        if selected.key.is_empty() {
+            return Err(Fault::Misconfigured
+                .error("it has ADB_REF_OBJECT, but the table has no key to read it by; set key.columns"));
+        }
+        let typed = TableRef::parse(&name).map_err(|reason| Fault::Misconfigured.error(reason))?;
+        let table = match session.find(&typed).await? {
+            Some(table) => table,
+            None => session.require(&TableRef::parse(&name.to_lowercase()).unwrap_or(typed), "ADB_REF_OBJECT").await?,
+        };
+        let referred = Arc::new(Referred::named(session.dialect, selected, table)?);
+        Ok(self.named_objects.entry(name).or_insert(referred).clone())
+    }
 }

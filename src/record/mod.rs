@@ -1,5 +1,7 @@
 //! Schemas, values and records. Nothing here does I/O.
 
+pub mod envelope;
+pub mod group;
 mod schema;
 pub mod temporal;
 mod text;
@@ -19,6 +21,38 @@ pub struct Record {
     pub key: Value,
     pub value: Value,
     pub op: Op,
+    pub provenance: Provenance,
+}
+
+/// A source's own note of where a record came from, for when it is handed back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Provenance {
+    pub input: usize,
+    pub position: Option<i64>,
+}
+
+impl Record {
+    /// The key is made of the values at `key_places`. With none, it is null.
+    pub fn key_of(schema: &Arc<Schema>, key_places: &[usize], values: &mut [Value]) -> Value {
+        for place in key_places {
+            // A user key can hold null. The field is required, so the null travels verbatim.
+            if values[*place].is_null() {
+                values[*place] = Value::verbatim(Value::Null, Value::Null);
+            }
+        }
+        let row = || {
+            Value::Row(Row {
+                schema: schema.clone(),
+                values: key_places.iter().map(|place| values[*place].clone()).collect(),
+            })
+        };
+        if key_places.is_empty() { Value::Null } else { row() }
+    }
+
+    /// Roughly the bytes of memory that it holds.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + self.key.weight() + self.value.weight()
+    }
 }
 
 /// What happened to a row. It travels in the header [`Op::HEADER`].
@@ -30,6 +64,8 @@ pub enum Op {
     Delete,
     /// The row existed already and was read by a backfill.
     Read,
+    /// ADB's opcode 10: only the row's children have changed.
+    Bypass,
 }
 
 impl Op {
@@ -42,6 +78,7 @@ impl Op {
             Self::Upsert => "upsert",
             Self::Delete => "delete",
             Self::Read => "read",
+            Self::Bypass => "bypass",
         }
     }
 }

@@ -64,6 +64,21 @@ impl Value {
         }
     }
 
+    /// A whole number of any numeric type, or in its text form.
+    pub fn as_whole_number(&self) -> Option<i64> {
+        self.as_int().or_else(|| self.to_text().parse().ok())
+    }
+
+    /// A date or a time, also in its text form, as microseconds since 1970.
+    pub fn as_micros(&self) -> Option<i64> {
+        match self {
+            Self::Instant(micros) | Self::Timestamp(micros) => Some(*micros),
+            Self::Date(days) => i64::from(*days).checked_mul(super::temporal::MICROS_PER_DAY),
+            Self::Text(text) => Self::parse(text, &super::Type::Timestamp)?.as_micros(),
+            _ => None,
+        }
+    }
+
     pub fn as_str(&self) -> Option<&str> {
         match self {
             Self::Text(text) => Some(text),

@@ -96,7 +96,7 @@ pub fn restore(header: &[u8], key: &mut Value, value: &mut Value) -> Result<(), 
     for Entry { path, original, typed } in entries {
         let Some((side, steps)) = path.split_first() else { continue };
         let root = if side == "key" { &mut *key } else { &mut *value };
-        if let Some(slot) = steps.iter().try_fold(root, step_into) {
+        if let Some(slot) = steps.iter().try_fold(root, |value, step| step_into(value, step)) {
             let original = original.into_value().ok_or_else(|| unreadable(&"a value is malformed"))?;
             let typed = match std::mem::take(slot) {
                 Value::Verbatim(_) => return Err(unreadable(&"it names a field twice")),
@@ -109,7 +109,7 @@ pub fn restore(header: &[u8], key: &mut Value, value: &mut Value) -> Result<(), 
     Ok(())
 }
 
-fn step_into<'a>(value: &'a mut Value, step: &String) -> Option<&'a mut Value> {
+fn step_into<'a>(value: &'a mut Value, step: &str) -> Option<&'a mut Value> {
     match value {
         Value::Array(items) => items.get_mut(step.parse::<usize>().ok()?),
         Value::Row(row) => row.values.get_mut(row.schema.position(step)?),

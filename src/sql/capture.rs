@@ -4,129 +4,19 @@ use std::ops::RangeInclusive;
 
 use async_trait::async_trait;
 
-use super::{Column, ColumnType, Session, Sql, Table, TableName, shorten};
-use crate::connector::{Error, Result};
+use super::{
+    Column, ColumnType, PublishingLayout, Script, Session, Settlement, Sql, Table, TableName, TriggerNames,
+    TriggerSpec, WatchSpec,
+};
+use crate::connector::Result;
 use crate::record::Value;
-
-/// The publishing table's own columns. All but the last two are those of TIBCO's Adapter for Database.
-pub mod adb {
-    pub const PREFIX: &str = "adb_";
-    pub const SEQUENCE: &str = "adb_sequence";
-    pub const TIMESTAMP: &str = "adb_timestamp";
-    pub const OPCODE: &str = "adb_opcode";
-    pub const STATUS: &str = "adb_l_delivery_status";
-    /// The number of the column list that the row was staged with.
-    pub const SHAPE: &str = "adb_shape";
-    /// The whole row, where the table changed after the triggers were made.
-    pub const DRIFT: &str = "adb_drift";
-
-    /// The column definitions in ADB's order, given the three that differ between databases.
-    pub fn definitions(sequence: &str, timestamp: &str, text: &str) -> String {
-        format!(
-            "adb_subject varchar(255), {SEQUENCE} {sequence}, adb_set_sequence integer, {TIMESTAMP} {timestamp}, \
-             {OPCODE} integer NOT NULL DEFAULT 1, adb_update_all integer, adb_ref_object varchar(64), \
-             {STATUS} char(1) NOT NULL DEFAULT 'N', adb_l_cmsequence decimal(28,0), adb_trackingid varchar(40), \
-             {SHAPE} integer, {DRIFT} {text}"
-        )
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Opcode {
-    Insert = 1,
-    Update = 2,
-    Delete = 3,
-    Upsert = 4,
-}
-
-impl Opcode {
-    pub fn from_number(number: i64) -> Option<Self> {
-        [Self::Insert, Self::Update, Self::Delete, Self::Upsert].into_iter().find(|opcode| *opcode as i64 == number)
-    }
-}
 
 /// How a source column's values are kept in the publishing table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Staging {
     pub sql_type: String,
-    /// Whether that is the value's text form, not the column's own type.
+    /// Whether the trigger must cast the value to text.
     pub as_text: bool,
-}
-
-/// A source column, and the column of the publishing table that receives it.
-#[derive(Clone, Debug)]
-pub struct Slot {
-    pub column: Column,
-    pub name: String,
-}
-
-/// What the triggers of one table must do.
-#[derive(Clone, Debug)]
-pub struct TriggerSpec<'a> {
-    pub source: &'a Table,
-    pub publishing: &'a TableName,
-    pub slots: Vec<Slot>,
-    /// The slots of the key. With none, only inserts are staged.
-    pub key: Vec<Slot>,
-    pub shape: i64,
-}
-
-impl TriggerSpec<'_> {
-    /// `INSERT INTO publishing (slots, opcode, shape)`
-    pub fn insert_into(&self, dialect: &dyn super::Dialect, slots: &[Slot]) -> String {
-        let names = join(slots, ", ", |slot| dialect.quote(&slot.name));
-        format!("INSERT INTO {} ({names}, {}, {})", dialect.qualify(self.publishing), adb::OPCODE, adb::SHAPE)
-    }
-
-    /// The values for [`TriggerSpec::insert_into`], taken from `row`.
-    pub fn values(
-        &self,
-        dialect: &dyn super::Dialect,
-        slots: &[Slot],
-        row: &str,
-        opcode: impl std::fmt::Display,
-    ) -> String {
-        let value = |slot: &Slot| {
-            let column = format!("{row}.{}", dialect.quote(&slot.column.name));
-            if dialect.capture().staging(self.source, &slot.column).as_text {
-                format!("CAST({column} AS text)")
-            } else {
-                column
-            }
-        };
-        format!("{}, {opcode}, {}", join(slots, ", ", value), self.shape)
-    }
-}
-
-/// The name of a trigger or other object that serves `publishing`.
-pub(super) fn object_name(publishing: &TableName, suffix: &str) -> TableName {
-    publishing.sibling(shorten(&publishing.name, suffix))
-}
-
-pub(super) fn join<T>(items: impl IntoIterator<Item = T>, separator: &str, each: impl FnMut(T) -> String) -> String {
-    items.into_iter().map(each).collect::<Vec<_>>().join(separator)
-}
-
-/// A publishing table, with its own columns as it spells them.
-#[derive(Clone, Debug)]
-pub struct PublishingLayout {
-    pub table: Table,
-    pub sequence: Column,
-    pub timestamp: Column,
-    pub opcode: Column,
-    pub status: Column,
-}
-
-impl PublishingLayout {
-    pub fn of(table: Table) -> Result<Self> {
-        let column = |name: &str| {
-            let missing =
-                || Error::setup(format!("the publishing table {} has no column {}", table.name, name.to_uppercase()));
-            table.column(name).cloned().ok_or_else(missing)
-        };
-        let (sequence, timestamp) = (column(adb::SEQUENCE)?, column(adb::TIMESTAMP)?);
-        Ok(Self { sequence, timestamp, opcode: column(adb::OPCODE)?, status: column(adb::STATUS)?, table })
-    }
 }
 
 /// A row that was staged whole, as text, because its table no longer matched the triggers.
@@ -134,8 +24,8 @@ impl PublishingLayout {
 pub struct Drifted {
     pub names: Vec<String>,
     pub values: Vec<Option<String>>,
-    /// The row before an update.
-    pub before: Option<Vec<Option<String>>>,
+    /// An update is staged twice: as a delete of the old row and as the new row, each with the other here.
+    pub other: Option<Vec<Option<String>>>,
 }
 
 #[async_trait]
@@ -145,14 +35,38 @@ pub trait Capture: Send + Sync {
     /// `slots` are column definitions, ready for the statement.
     fn create_publishing_table(&self, name: &TableName, slots: &str) -> String;
 
-    /// The statements that put the triggers in place, over any older ones.
-    async fn trigger_script(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<Vec<String>>;
+    /// Whether its triggers can tell that another row has taken a key that no unique index guards.
+    fn reads_again_by_any_key(&self) -> bool {
+        true
+    }
 
-    /// Whether triggers for `spec` exist and fire, whatever their content.
-    async fn has_triggers(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<bool>;
+    fn has_tablespaces(&self) -> bool {
+        true
+    }
 
-    /// The statements that remove the triggers and their helpers, if they exist.
-    fn removal_script(&self, source: &TableName, publishing: &TableName) -> Vec<String>;
+    /// Whether this server would take a tablespace's name and do nothing with it.
+    async fn ignores_tablespaces(&self, _session: &mut Session) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Indexes the waiting rows, so that a pass does not read through the marked ones.
+    async fn index_waiting_rows(&self, session: &mut Session, layout: &PublishingLayout, name: &str) -> Result<()> {
+        let mut sql = session.sql("CREATE INDEX IF NOT EXISTS ");
+        sql.name(name).push(" ON ").table(&layout.table.name).push(" (").name(&layout.sequence.name).push(") WHERE ");
+        session.script(&sql.name(&layout.status.name).push(" = 'N'").text).await
+    }
+
+    /// Puts the table's triggers in place, over any older ones of the same names.
+    async fn trigger_script(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<Script>;
+
+    /// Likewise for a watched child.
+    async fn watch_script(&self, session: &mut Session, watch: &WatchSpec<'_>) -> Result<Script>;
+
+    /// The statements that remove the triggers on `table` and their helpers, if they exist.
+    fn removal_script(&self, table: &TableName, names: &TriggerNames) -> Vec<String>;
+
+    /// The names of the table's triggers that fire.
+    async fn triggers_on(&self, session: &mut Session, table: &TableName) -> Result<Vec<Value>>;
 
     /// Keeps all writers out of `source`, or fails soon if it is busy. `publishing` can then be read as `t`.
     fn begin_exclusive(&self, source: &TableName, publishing: &TableName) -> String;
@@ -169,13 +83,20 @@ pub trait Capture: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// The statements that remove the rows in `runs` that were staged no later than `latest`.
-    fn settle(&self, layout: &PublishingLayout, runs: &[RangeInclusive<i64>], latest: i64) -> Vec<Sql>;
+    /// The statements that settle the rows in `runs` that were staged no later than `latest`.
+    fn settle(&self, layout: &PublishingLayout, runs: &[RangeInclusive<i64>], latest: i64, how: Settlement)
+    -> Vec<Sql>;
 
-    /// The server's clock, comparable with the publishing table's timestamps.
-    fn now(&self) -> &'static str;
+    /// A cheap query whose answer changes at, or just before, any commit that writes. It may give no row.
+    fn change_token(&self) -> &'static str;
 
-    /// Reads [`adb::DRIFT`], in a dialect whose triggers write it.
+    /// Tells triggers with loop detection that this transaction's writes are a sink's, or that they have ended.
+    /// Where a session can carry such a flag, a sink's has it from the start.
+    async fn flag_applying(&self, _session: &mut Session, _is_applying: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Reads the column `adb_drift`, in a dialect whose triggers write it.
     fn decode_drift(&self, _text: &str) -> Option<Drifted> {
         None
     }

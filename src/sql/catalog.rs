@@ -2,14 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Identifier, TableName};
+use super::{Dialect, Identifier, TableName};
 use crate::connector::{Error, Result};
-use crate::record::Type;
+use crate::record::{Field, Origin, Type};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Table {
     pub name: TableName,
     pub kind: TableKind,
+    /// The SELECT that stands for it, if it is no table but a user's query.
+    pub query: Option<String>,
     pub columns: Vec<Column>,
     /// The primary key comes first, if there is one.
     pub unique_keys: Vec<UniqueKey>,
@@ -21,6 +23,8 @@ pub enum TableKind {
     Plain,
     Partitioned,
     View,
+    /// Readable, but not lockable: a materialized view, a foreign table or a query.
+    Other,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -75,6 +79,19 @@ pub struct ColumnType {
     pub length: Option<u32>,
 }
 
+impl ColumnType {
+    /// Only key fields are required, so that adding or dropping a column keeps a schema compatible.
+    pub fn field(&self, dialect: &dyn Dialect, name: &str, place_in_key: Option<usize>) -> Field {
+        let origin = Origin {
+            dialect: dialect.name().to_owned(),
+            sql_type: self.sql.clone(),
+            length: self.length,
+            key_position: place_in_key.map(|place| place as u32),
+        };
+        Field { origin: Some(origin), ..Field::new(name, self.ty.clone(), place_in_key.is_none()) }
+    }
+}
+
 impl Column {
     pub fn new(name: String, kind: ColumnType) -> Self {
         Self {
@@ -93,6 +110,26 @@ impl Column {
 }
 
 impl Table {
+    pub fn of_query(name: TableName, query: String, columns: Vec<Column>) -> Self {
+        Self {
+            name,
+            kind: TableKind::Other,
+            query: Some(query),
+            columns,
+            unique_keys: Vec::new(),
+            foreign_keys: Vec::new(),
+        }
+    }
+
+    /// The columns that a setting lists, each once.
+    pub fn require_all(&self, names: &[Identifier], setting: &str) -> Result<Vec<Column>> {
+        let columns: Vec<Column> =
+            names.iter().map(|name| self.require(name, setting).cloned()).collect::<Result<_>>()?;
+        match columns.iter().enumerate().find(|(index, column)| columns[..*index].contains(column)) {
+            Some((_, column)) => Err(Error::setup(format!("{setting} names the column {:?} twice", column.name))),
+            None => Ok(columns),
+        }
+    }
     /// The column of this name or, failing that, the only one that differs from it in letter case alone.
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name).or_else(|| {

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::dialect::{Endpoint, Login};
 use super::session::within;
-use super::{Dialect, Purpose, Session, mysql, postgres, sqlite};
+use super::{Alerts, Dialect, Purpose, Session, mysql, postgres, sqlite};
 use crate::config::{Reader, Secret, Settings, settings};
 use crate::connector::Result;
 
@@ -44,6 +44,10 @@ impl Database {
         let url = url.strip_prefix("jdbc:").unwrap_or(url);
         let dialect = dialect_of(url)?;
         Ok(Self { dialect, endpoint: dialect.endpoint(url, login)?, timeout })
+    }
+
+    pub async fn listen(&self, channels: &[&str]) -> Result<Option<Alerts>> {
+        within(self.timeout, self.endpoint.listen(channels)).await
     }
 
     pub async fn connect(&self, purpose: Purpose) -> Result<Session> {

@@ -49,6 +49,25 @@ pub trait Dialect: Send + Sync {
 
     async fn describe(&self, session: &mut Session, table: &TableName) -> Result<Option<Table>>;
 
+    /// The columns of a SELECT's result. It leaves nothing behind.
+    async fn describe_query(&self, session: &mut Session, query: &str) -> Result<Vec<Column>>;
+
+    /// Copies a SELECT's result into the session's temporary table `rowferry_round`, in place of any earlier one.
+    /// The query's column `rowferry_row` is indexed.
+    fn keep_result(&self, query: &str) -> Vec<String> {
+        [
+            "DROP TABLE IF EXISTS rowferry_round",
+            &format!("CREATE TEMPORARY TABLE rowferry_round AS {query}"),
+            "CREATE INDEX rowferry_round_row ON rowferry_round (rowferry_row)",
+        ]
+        .map(str::to_owned)
+        .into()
+    }
+
+    fn lexicon(&self) -> Lexicon {
+        Lexicon::default()
+    }
+
     /// Users' tables, each with whether a name without a schema finds it.
     async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>>;
 
@@ -106,6 +125,11 @@ pub trait Dialect: Send + Sync {
 
     fn bind(&self, sql: &mut Sql, value: Value, column: Option<&Column>);
 
+    /// Binds a value so that it compares as one of `column`'s type, wherever it stands.
+    fn bind_exactly(&self, sql: &mut Sql, value: Value, column: &Column) {
+        self.bind(sql, value, Some(column));
+    }
+
     // Sets of rows. A row may be longer than `columns`; the rest is ignored.
 
     /// The most rows of this width that one statement takes.
@@ -130,6 +154,12 @@ pub trait Dialect: Send + Sync {
     fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, rows: &[&[Value]]) -> Vec<Sql>;
 
     fn delete(&'static self, table: &Table, key: &[Column], rows: &[&[Value]]) -> Sql;
+
+    /// The server's clock, in UTC.
+    fn now(&self) -> &'static str;
+
+    /// A condition: the time in this column of `t` is no later than `micros`. It is null for what is not a time.
+    fn push_not_after(&self, sql: &mut Sql, column: &Column, micros: i64);
 
     /// A column of `t`, in a form that sorts as [`Dialect::push_after`] compares.
     fn sort_expression(&self, column: &Column) -> String {
@@ -164,6 +194,8 @@ pub struct Login<'a> {
 pub enum Purpose {
     /// In the application's database: it gives way rather than make the application wait.
     Capture,
+    /// The same, but for a user's own queries, whose plans are left alone.
+    Query,
     Apply,
 }
 
@@ -173,6 +205,26 @@ pub trait Endpoint: Send + Sync {
     /// `timeout` is for the server's own limit on a statement.
     async fn connect(&self, purpose: Purpose, timeout: Duration) -> Result<Box<dyn Driver>>;
 
+    /// Listens for notifications on these channels, where the database has them.
+    async fn listen(&self, _channels: &[&str]) -> Result<Option<Alerts>> {
+        Ok(None)
+    }
+
     /// Where it is, without credentials.
     fn address(&self) -> String;
+}
+
+/// Wakes its owner at each notification. Some may be missed, so the owner also polls.
+pub struct Alerts {
+    pub woken: Arc<tokio::sync::Notify>,
+    pub _listening: tokio::task::JoinSet<()>,
+}
+
+/// Where a dialect's SQL text departs from the standard's.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lexicon {
+    /// `\\'` does not end a string, and `#` starts a comment.
+    pub is_mysql_like: bool,
+    /// There are `$tag$` and `E'...'` strings, and operators with `@` and `?` in them.
+    pub is_postgres_like: bool,
 }

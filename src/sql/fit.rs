@@ -32,6 +32,14 @@ pub fn fit_for_join(dialect: &dyn Dialect, value: &Value, column: &Column) -> Va
     fit(dialect, value.clone(), &column.kind.ty, column).unwrap_or_else(as_it_is)
 }
 
+/// The value in another type, or verbatim if that cannot hold it.
+pub fn retype(value: Value, to: &Type) -> Value {
+    match value {
+        Value::Verbatim(_) => value,
+        _ => convert(value, to).unwrap_or_else(|value| Value::verbatim(Value::Null, value)),
+    }
+}
+
 /// The same value in type `to`, or the value back.
 pub(super) fn convert(value: Value, to: &Type) -> Result<Value, Value> {
     match (value, to) {

@@ -10,20 +10,24 @@ mod fit;
 mod mysql;
 mod names;
 mod postgres;
+mod publishing;
 pub mod rows;
 mod server_url;
 mod session;
 mod sqlite;
 mod statement;
+mod triggers;
 
-pub use capture::{Capture, Drifted, Opcode, PublishingLayout, Slot, Staging, TriggerSpec, adb};
+pub use capture::{Capture, Drifted, Staging};
 pub use catalog::{Column, ColumnType, ForeignKey, JoinPair, Table, TableKind, UniqueKey};
 pub use children::{Child, read_children};
 pub use database::Database;
-pub use dialect::{Dialect, OnConflict, Purpose};
-pub use fit::{fit, fit_for_join};
+pub use dialect::{Alerts, Dialect, Lexicon, OnConflict, Purpose};
+pub use fit::{fit, fit_for_join, retype};
 pub use names::{Identifier, TableName, TableRef, shorten};
+pub use publishing::{Opcode, PublishingLayout, Settlement, Status, adb};
 pub use session::{Rows, Session};
 pub use statement::Sql;
+pub use triggers::{Events, Link, Script, Slot, TriggerNames, TriggerSpec, WatchSpec};
 #[cfg(test)]
 pub use {children::ChildLink, database::ConnectionSettings};

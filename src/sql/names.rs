@@ -43,6 +43,10 @@ impl Identifier {
         Self { text: text.into(), quoted: false }
     }
 
+    pub fn as_created(&self, dialect: &dyn Dialect) -> String {
+        self.spellings(dialect).swap_remove(0)
+    }
+
     /// What the name may mean, the database's own reading first.
     fn spellings(&self, dialect: &dyn Dialect) -> Vec<String> {
         let mut spellings = vec![self.text.clone()];

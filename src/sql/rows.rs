@@ -1,8 +1,9 @@
 //! Reads and writes of many rows at once, in statements no larger than the database takes.
 
-use super::{Column, OnConflict, Rows, Session, Sql, Table};
+use super::{Column, OnConflict, Rows, Session, Sql, Table, fit};
 use crate::connector::Result;
-use crate::record::Value;
+use crate::record::verbatim::Stored;
+use crate::record::{Type, Value};
 
 /// Well under the smallest default packet limit of any server.
 const MOST_STATEMENT_BYTES: usize = 3 << 20;
@@ -65,11 +66,13 @@ pub async fn upsert(
     insert(session, table, columns, &having(false), OnConflict::Fail).await
 }
 
-pub async fn delete(session: &mut Session, table: &Table, key: &[Column], rows: &[&[Value]]) -> Result<()> {
+/// Returns how many rows went.
+pub async fn delete(session: &mut Session, table: &Table, key: &[Column], rows: &[&[Value]]) -> Result<u64> {
+    let mut deleted = 0;
     for chunk in chunks(session, key.len(), rows) {
-        session.execute(session.dialect.delete(table, key, chunk)).await?;
+        deleted += session.execute(session.dialect.delete(table, key, chunk)).await?;
     }
-    Ok(())
+    Ok(deleted)
 }
 
 /// Which of `rows` have a key that matches a stored one without being the same, as `A1` matches `a1`.
@@ -151,17 +154,56 @@ fn matching_statement(session: &Session, read: Matching, tuples: &[&[Value]]) ->
     for column in read.select {
         sql.read(&column.name, &column.kind).push(", ");
     }
-    session.dialect.push_rows(sql.push("r.n FROM "), read.on, tuples);
-    sql.push(session.dialect.join_keyword())
-        .rows_of(read.table)
-        .push(" ON ")
-        .matches_rows(read.on)
-        .push(" ORDER BY r.n");
+    push_matching(sql.push("r.n"), read.table, read.on, tuples).push(" ORDER BY r.n");
     for (column, descending) in read.order_by {
         sql.push(", t.").name(column).push(if *descending { " DESC" } else { "" });
     }
     sql.push(if read.lock { session.dialect.for_update() } else { "" }).plan_each_time = true;
     sql
+}
+
+/// ` FROM` the rows `t` of `table` that match one of `tuples`.
+pub fn push_matching<'a>(sql: &'a mut Sql, table: &Table, on: &[Column], tuples: &[&[Value]]) -> &'a mut Sql {
+    sql.dialect.push_rows(sql.push(" FROM "), on, tuples);
+    sql.push(sql.dialect.join_keyword()).rows_of(table).push(" ON ").matches_rows(on)
+}
+
+/// `SELECT` of `columns` and then `order` from `table`, up to and including `WHERE`.
+pub fn start_page(session: &Session, table: &Table, columns: &[Column], order: &[Column]) -> Sql {
+    let mut sql = session.sql("SELECT ");
+    sql.list(", ", columns.iter().chain(order), |sql, column| sql.read(&column.name, &column.kind));
+    sql.push(" FROM ").rows_of(table).push(" WHERE ").done()
+}
+
+/// A condition: no column of `order` is null.
+pub fn push_comparable<'a>(sql: &'a mut Sql, order: &[Column]) -> &'a mut Sql {
+    sql.push("(").list(" AND ", order, |sql, column| sql.push("t.").name(&column.name).push(" IS NOT NULL")).push(")")
+}
+
+/// Ends a page with the rows that sort after `cursor`, which holds what the driver read for `order` in an earlier row.
+/// A cursor that no longer fits its columns starts over.
+pub fn end_page<'a>(sql: &'a mut Sql, order: &[Column], cursor: &[Stored], limit: usize) -> &'a mut Sql {
+    let dialect = sql.dialect;
+    // It came from the column, so the column's limits on what may be written do not apply.
+    let bound = |(stored, column): (&Stored, &Column)| {
+        let value = stored.clone().into_value()?;
+        fit(dialect, Value::verbatim(Value::Null, value.clone()), &Type::Text, column)
+            .or_else(|_| super::fit::convert(value, &column.kind.ty))
+            .ok()
+    };
+    if let Some(last) = cursor
+        .iter()
+        .zip(order)
+        .map(bound)
+        .collect::<Option<Vec<_>>>()
+        .filter(|last| !last.is_empty() && cursor.len() == order.len())
+    {
+        dialect.push_after(sql.push(" AND "), order, &last);
+    }
+    sql.push(" ORDER BY ")
+        .list(", ", order, |sql, column| sql.push(&dialect.sort_expression(column)))
+        .push(" LIMIT ")
+        .bind(limit as i64)
 }
 
 /// Gives each value of a row that was just read its column's type.

@@ -92,6 +92,19 @@ impl Session {
         Ok(self.query(sql).await?.into_iter().flatten().next().unwrap_or_default())
     }
 
+    /// The server's clock, in microseconds.
+    pub async fn now(&mut self) -> Result<i64> {
+        let now = self.query_value(self.sql("SELECT ").push(self.dialect.now()).done()).await?;
+        now.as_micros().ok_or_else(|| Fault::Unknown.error("the database's clock cannot be read"))
+    }
+
+    pub async fn run_all(&mut self, statements: &[String]) -> Result<()> {
+        for statement in statements {
+            self.script(statement).await?;
+        }
+        Ok(())
+    }
+
     pub async fn begin(&mut self) -> Result<()> {
         self.script(&self.dialect.begin_write()).await
     }

@@ -36,7 +36,12 @@ impl Sql {
 
     /// The table's own rows, as `t`.
     pub fn rows_of(&mut self, table: &Table) -> &mut Self {
-        self.push(self.dialect.only(table)).table(&table.name).push(" AS t")
+        match &table.query {
+            // The line break ends a comment that the query may end in.
+            Some(query) => self.push("(").push(query).push("\n)"),
+            None => self.push(self.dialect.only(table)).table(&table.name),
+        }
+        .push(" AS t")
     }
 
     /// A column of `t`, in the form that [`Dialect::conform`] expects.
@@ -53,6 +58,11 @@ impl Sql {
     /// Binds a value that [`fit`](super::fit) has made ready for `column`.
     pub fn bind_as(&mut self, value: &Value, column: &Column) -> &mut Self {
         self.dialect.bind(self, value.clone(), Some(column));
+        self
+    }
+
+    pub fn bind_exactly(&mut self, value: &Value, column: &Column) -> &mut Self {
+        self.dialect.bind_exactly(self, value.clone(), column);
         self
     }
 
@@ -78,6 +88,11 @@ impl Sql {
         self.list(" AND ", key.iter().enumerate(), |sql, (index, column)| {
             sql.push("t.").name(&column.name).push(&format!(" = r.c{index}"))
         })
+    }
+
+    /// For a statement with no binds that is run as a script, or becomes part of another.
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// Ends a chain of calls with the finished statement.

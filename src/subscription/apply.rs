@@ -24,6 +24,8 @@ struct Round<'a> {
     writes: Vec<Option<Entry<'a>>>,
     /// For each key, the index of its write if it has one.
     keys: HashMap<u128, Option<usize>>,
+    /// Whether a write may move a row out of the way of a later delete's cascade.
+    must_precede_deletes: bool,
 }
 
 pub async fn apply(session: &mut Session, mode: InsertMode, changes: &[Change]) -> Result<()> {
@@ -35,6 +37,9 @@ pub async fn apply(session: &mut Session, mode: InsertMode, changes: &[Change]) 
             continue;
         };
         let is_delete = matches!(change.action, Action::Delete(_));
+        if is_delete && round.must_precede_deletes {
+            std::mem::take(&mut round).run(session, mode).await?;
+        }
         if plan.key_len > 0 {
             let table = &plan.root.table.name;
             scratch.extend(table.schema.iter().flat_map(|schema| schema.bytes()).chain([0]).chain(table.name.bytes()));
@@ -51,6 +56,7 @@ pub async fn apply(session: &mut Session, mode: InsertMode, changes: &[Change]) 
             }
             round.keys.insert(key, (!is_delete).then_some(round.writes.len()));
         }
+        round.must_precede_deletes |= !is_delete && plan.root.is_reached_by_cascades(None);
         if is_delete { round.deletes.push((plan, image)) } else { round.writes.push(Some((plan, image))) }
     }
     round.run(session, mode).await
@@ -113,14 +119,47 @@ async fn clear_children(session: &mut Session, plan: &Plan, parents: &[&Image], 
             parents.iter().filter_map(|parent| join_tuple(session.dialect, child, parent)).collect();
         // Where the join is not on the key, the old children hang on what the target's row says now.
         if !child.parent_places.as_ref().is_some_and(|places| places.iter().all(|place| *place < plan.key_len)) {
-            tuples.extend(
+            let stored =
                 stored_tuples(session, &plan.root, &plan.root.columns[..plan.key_len], &values_of(&parents), child)
-                    .await?,
-            );
+                    .await?;
+            tuples.extend(if deleting { of_no_other_parent(session, plan, child, stored).await? } else { stored });
         }
         clear(session, child, tuples, (!deleting).then(|| rows_of(&parents, index))).await?;
     }
     Ok(())
+}
+
+/// When a parent's key changes, its new row may be there already, and the children are now that row's.
+/// `tuples` has one entry for each parent that is being deleted.
+async fn of_no_other_parent(
+    session: &mut Session,
+    plan: &Plan,
+    child: &ChildPlan,
+    tuples: Vec<Vec<Value>>,
+) -> Result<Vec<Vec<Value>>> {
+    let refit = |tuple: &Vec<Value>| {
+        tuple
+            .iter()
+            .zip(&child.parent_columns)
+            .map(|(value, column)| fit_for_join(session.dialect, value, column))
+            .collect()
+    };
+    let as_parents: Vec<Vec<Value>> = tuples.iter().map(refit).collect();
+    let read = Matching { lock: true, ..Matching::all(&plan.root.table, &child.parent_columns, &[]) };
+    let mut parents = vec![0; tuples.len()];
+    rows::select_matching(session, read, &as_parents.iter().map(Vec::as_slice).collect::<Vec<_>>())
+        .await?
+        .rows
+        .iter()
+        .for_each(|(index, _)| parents[*index] += 1);
+    let (mut leaving, mut scratch) = (HashMap::new(), Vec::new());
+    tuples.iter().for_each(|tuple| *leaving.entry(identity(&mut scratch, tuple)).or_insert(0) += 1);
+    Ok(tuples
+        .into_iter()
+        .zip(parents)
+        .filter(|(tuple, parents)| *parents <= leaving[&identity(&mut scratch, tuple)])
+        .map(|(tuple, _)| tuple)
+        .collect())
 }
 
 /// Deletes the rows that join to `tuples`, deepest first. `coming` are the rows that will take their place.
@@ -148,7 +187,7 @@ fn clear<'a>(
             theirs.retain(|tuple| kept.insert(identity(&mut scratch, tuple)));
             clear(session, below, theirs, coming.as_ref().map(|rows| rows_of(rows, index))).await?;
         }
-        rows::delete(session, &child.plan.table, &child.own_columns, &tuples).await
+        rows::delete(session, &child.plan.table, &child.own_columns, &tuples).await.map(drop)
     })
 }
 

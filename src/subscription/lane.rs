@@ -10,7 +10,7 @@ use super::apply::apply;
 use super::change::{Action, Change};
 use super::dead_letters::{DeadLetter, DeadLetters};
 use super::guards::Guards;
-use super::offsets::{self, Move, Offsets};
+use super::offsets::{self, Move, Offsets, Place};
 use super::planner::Planned;
 use super::settings::Config;
 use crate::connector::{Class, Error, Fault, Report, Result, SinkRecord};
@@ -39,7 +39,7 @@ pub struct Lane {
     pub session: Session,
     pub id: offsets::Lane,
     /// For each claim, what this lane's row of the offsets table says.
-    pub next: Vec<i64>,
+    pub next: Vec<Place>,
     /// How many records it has committed.
     pub done: watch::Sender<u64>,
 }
@@ -140,8 +140,8 @@ impl Lane {
     /// One transaction, with the offsets first so that a fenced task stops before it writes.
     async fn try_commit(&mut self, changes: &[Change]) -> Result<Option<Refusal>> {
         let Self { shared, session, id, next, .. } = self;
-        let ends: BTreeMap<usize, i64> =
-            changes.iter().map(|change| (change.record.claim, change.record.offset + 1)).collect();
+        let ends: BTreeMap<usize, Place> =
+            changes.iter().map(|change| (change.record.claim, Place::after(&change.record))).collect();
         let moves: Vec<Move> = ends.into_iter().map(|(claim, to)| Move { claim, from: next[claim], to }).collect();
         session.begin().await?;
         shared.offsets.move_lane(session, *id, &moves).await?;
@@ -157,7 +157,10 @@ impl Lane {
         }
         // A deferred constraint speaks only at the commit.
         let applied = async {
+            let capture = session.dialect.capture();
+            capture.flag_applying(session, true).await?;
             apply(session, shared.config.settings.insert_mode, changes).await?;
+            capture.flag_applying(session, false).await?;
             session.commit().await
         };
         match applied.await {

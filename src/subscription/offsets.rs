@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::connector::{Claim, Error, Fault, Result, Start};
+use crate::connector::{Claim, Error, Fault, Result, SinkRecord, Start};
 use crate::record::{Field, Type, Value};
 use crate::sql::ddl::{ensure_table, short_text};
 use crate::sql::{Identifier, Session, Sql, TableName, TableRef};
@@ -17,29 +17,67 @@ const PARTITIONS_PER_STATEMENT: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lane {
-    /// How many lanes the layout has.
-    pub of: u64,
+    /// How many lanes the layout has; negative if it deals by partition instead of by key.
+    pub of: i64,
     pub number: u64,
+}
+
+impl Lane {
+    /// Stored offsets depend on this, so it never changes. It uses the key's bytes, without the schema id,
+    /// so that the state of the registry cannot move a record to another lane.
+    pub fn number_for(layout: i64, record: &SinkRecord, partition: i32) -> Option<u64> {
+        let hash = match record.key.as_deref().filter(|_| layout > 0) {
+            Some([0, _, _, _, _, datum @ ..] | datum) => xxhash_rust::xxh3::xxh3_64(datum),
+            None => partition.unsigned_abs().into(),
+        };
+        hash.checked_rem(layout.unsigned_abs())
+    }
+
+    pub fn all_of(layout: i64) -> impl Iterator<Item = Self> {
+        (0..layout.unsigned_abs()).map(move |number| Self { of: layout, number })
+    }
+}
+
+/// A point in a partition: before this member of the record at this offset. A group's members may take different lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub offset: i64,
+    pub member: i64,
+}
+
+impl Place {
+    pub fn at(offset: i64) -> Self {
+        Self { offset, member: 0 }
+    }
+
+    pub fn after(record: &SinkRecord) -> Self {
+        record
+            .member
+            .map_or(Self::at(record.offset + 1), |member| Self { offset: record.offset, member: i64::from(member) + 1 })
+    }
 }
 
 /// What the table said about one partition when it was taken.
 pub struct Taken {
     pub floor: i64,
-    lanes: BTreeMap<Lane, i64>,
-    /// No lane had passed this offset.
-    ceiling: i64,
+    lanes: BTreeMap<Lane, Place>,
+    /// No lane had passed this.
+    ceiling: Place,
 }
 
 impl Taken {
-    /// `hash` is the one that deals the record to a lane.
-    pub fn is_applied(&self, offset: i64, hash: u64) -> bool {
-        let by_a_lane =
-            || self.lanes.iter().any(|(lane, next)| offset < *next && hash.checked_rem(lane.of) == Some(lane.number));
-        offset < self.floor || offset < self.ceiling && by_a_lane()
+    pub fn is_applied(&self, record: &SinkRecord, partition: i32) -> bool {
+        let end = Place::after(record);
+        let by_a_lane = || {
+            self.lanes
+                .iter()
+                .any(|(lane, next)| end <= *next && Lane::number_for(lane.of, record, partition) == Some(lane.number))
+        };
+        record.offset < self.floor || end <= self.ceiling && by_a_lane()
     }
 
-    pub fn next_of(&self, lane: Lane) -> i64 {
-        self.lanes.get(&lane).copied().unwrap_or(self.floor)
+    pub fn next_of(&self, lane: Lane) -> Place {
+        self.lanes.get(&lane).copied().unwrap_or(Place::at(self.floor))
     }
 }
 
@@ -55,8 +93,8 @@ pub struct Offsets {
 #[derive(Clone, Copy)]
 pub struct Move {
     pub claim: usize,
-    pub from: i64,
-    pub to: i64,
+    pub from: Place,
+    pub to: Place,
 }
 
 impl Offsets {
@@ -64,12 +102,14 @@ impl Offsets {
         session: &mut Session,
         connector: &str,
         claims: &[Claim],
-        lane_count: u64,
+        layout: i64,
     ) -> Result<(Self, Vec<Taken>)> {
         let number = |name| Field::new(name, Type::Int64, false);
         let fields =
             [short_text("connector", 200, false), short_text("topic", 249, false), short_text("topic_id", 24, false)];
-        let fields = [&fields[..], &["partition_number", "lanes", "lane", "next_offset", "epoch"].map(number)].concat();
+        let fields =
+            [&fields[..], &["partition_number", "lanes", "lane", "next_offset", "next_member", "epoch"].map(number)]
+                .concat();
         let key: Vec<&str> = fields[..6].iter().map(|field| field.name.as_str()).collect();
         let table =
             ensure_table(session, &TableRef { schema: None, name: Identifier::bare(TABLE) }, &fields, &key).await?.name;
@@ -78,7 +118,7 @@ impl Offsets {
         let mut taken = Vec::new();
         for claim in claims {
             session.begin().await?;
-            let (epoch, found) = offsets.take_one(session, claim, lane_count).await.map_err(Error::or_lost_race)?;
+            let (epoch, found) = offsets.take_one(session, claim, layout).await.map_err(Error::or_lost_race)?;
             session.commit().await?;
             offsets.epochs.push(epoch);
             taken.push(found);
@@ -87,41 +127,51 @@ impl Offsets {
     }
 
     /// The first update waits out any commit of the old owner, and its later ones will match no row.
-    async fn take_one(&self, session: &mut Session, claim: &Claim, lane_count: u64) -> Result<(i64, Taken)> {
+    async fn take_one(&self, session: &mut Session, claim: &Claim, layout: i64) -> Result<(i64, Taken)> {
         let statement = |session: &Session, before: &str, after: &str| {
             self.of_partition(session.sql(before).table(&self.table).push(after).push(" WHERE "), claim).done()
         };
         session.execute(statement(session, "UPDATE ", " SET epoch = epoch + 1")).await?;
-        let rows = session.query_array(statement(session, "SELECT lanes, lane, next_offset, epoch FROM ", "")).await?;
+        let rows = session
+            .query_array(statement(session, "SELECT lanes, lane, next_offset, next_member, epoch FROM ", ""))
+            .await?;
         let number = |value: &Value| value.as_int().unwrap_or(0);
-        let epoch = rows.iter().map(|[.., epoch]: &[Value; 4]| number(epoch)).max().unwrap_or(1);
-        let mut lanes: BTreeMap<Lane, i64> = rows
-            .iter()
-            .map(|[of, lane, next, _]| (Lane { of: number(of) as u64, number: number(lane) as u64 }, number(next)))
-            .collect();
+        let epoch = rows.iter().map(|[.., epoch]: &[Value; 5]| number(epoch)).max().unwrap_or(1);
+        let entry = |[of, lane, offset, member, _]: &[Value; 5]| {
+            (
+                Lane { of: number(of), number: number(lane) as u64 },
+                Place { offset: number(offset), member: number(member) },
+            )
+        };
+        let mut lanes: BTreeMap<Lane, Place> = rows.iter().map(entry).collect();
 
         let floor = match claim.start {
-            Start::StoredOr(earliest) => lanes.get(&FLOOR).copied().unwrap_or(earliest),
+            Start::StoredOr(earliest) => lanes.get(&FLOOR).copied().unwrap_or(Place::at(earliest)),
             Start::Exactly(offset) => {
                 lanes.clear();
-                offset
+                Place::at(offset)
             }
         };
         lanes.retain(|_, next| *next > floor);
-        for lane in (0..lane_count).map(|number| Lane { of: lane_count, number }).chain([FLOOR]) {
+        for lane in Lane::all_of(layout).chain([FLOOR]) {
             lanes.entry(lane).or_insert(floor);
         }
         session.execute(statement(session, "DELETE FROM ", "")).await?;
         let mut sql = session.sql("INSERT INTO ");
-        sql.table(&self.table)
-            .push(" (connector, topic, topic_id, partition_number, lanes, lane, next_offset, epoch) VALUES ");
+        sql.table(&self.table).push(
+            " (connector, topic, topic_id, partition_number, lanes, lane, next_offset, next_member, epoch) VALUES ",
+        );
         sql.list(", ", &lanes, |sql, (lane, next)| {
             sql.push("(").list(", ", [&*self.connector, &claim.partition.topic, &claim.topic_id], Sql::bind).push(", ");
-            sql.list(", ", [claim.partition.number.into(), lane.of as i64, lane.number as i64, *next, epoch], Sql::bind)
-                .push(")")
+            sql.list(
+                ", ",
+                [claim.partition.number.into(), lane.of, lane.number as i64, next.offset, next.member, epoch],
+                Sql::bind,
+            )
+            .push(")")
         });
         session.execute(sql).await?;
-        Ok((epoch, Taken { floor, ceiling: lanes.values().copied().max().unwrap_or(floor), lanes }))
+        Ok((epoch, Taken { floor: floor.offset, ceiling: lanes.values().copied().max().unwrap_or(floor), lanes }))
     }
 
     pub async fn move_floors(&self, session: &mut Session, moves: &[Move]) -> Result<()> {
@@ -132,21 +182,24 @@ impl Offsets {
     pub async fn move_lane(&self, session: &mut Session, lane: Lane, moves: &[Move]) -> Result<()> {
         for moves in moves.chunks(PARTITIONS_PER_STATEMENT) {
             let mut sql = session.sql("UPDATE ");
-            sql.table(&self.table).push(" SET next_offset = CASE ");
-            sql.list(" ", moves, |sql, one| {
-                self.of_partition(sql.push("WHEN "), &self.claims[one.claim]).push(" THEN ").bind(one.to)
+            sql.table(&self.table).push(" SET ").list(", ", ["next_offset", "next_member"], |sql, column| {
+                let value = |one: &Move| if column == "next_offset" { one.to.offset } else { one.to.member };
+                sql.push(column)
+                    .push(" = CASE ")
+                    .list(" ", moves, |sql, one| {
+                        self.of_partition(sql.push("WHEN "), &self.claims[one.claim]).push(" THEN ").bind(value(one))
+                    })
+                    .push(" END")
             });
-            sql.push(" END WHERE lanes = ")
-                .bind(lane.of as i64)
-                .push(" AND lane = ")
-                .bind(lane.number as i64)
-                .push(" AND (");
+            sql.push(" WHERE lanes = ").bind(lane.of).push(" AND lane = ").bind(lane.number as i64).push(" AND (");
             sql.list(" OR ", moves, |sql, one| {
                 self.of_partition(sql, &self.claims[one.claim])
                     .push(" AND epoch = ")
                     .bind(self.epochs[one.claim])
                     .push(" AND next_offset = ")
-                    .bind(one.from)
+                    .bind(one.from.offset)
+                    .push(" AND next_member = ")
+                    .bind(one.from.member)
             });
             if session.execute(sql.push(")").done()).await.map_err(Error::blaming_no_record)? != moves.len() as u64 {
                 return Err(Fault::Fenced

@@ -43,6 +43,12 @@ pub struct ChildPlan {
 }
 
 impl TablePlan {
+    /// Whether a delete can reach these tables other than from their own parent's.
+    pub fn is_reached_by_cascades(&self, parent: Option<&TableName>) -> bool {
+        self.table.foreign_keys.iter().any(|key| key.cascades && Some(&key.parent) != parent)
+            || self.children.iter().any(|child| child.plan.is_reached_by_cascades(Some(&self.table.name)))
+    }
+
     pub fn table_names(&self) -> Vec<TableName> {
         [self.table.name.clone()]
             .into_iter()

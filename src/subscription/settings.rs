@@ -115,7 +115,12 @@ impl Config {
         Some(Self { database: database?, settings: settings?, children: children? })
     }
 
-    pub fn lane_count(&self) -> usize {
+    /// Under `pk.fields`, records with different keys may be one row's, so only their partition can keep them in order.
+    pub fn layout(&self) -> i64 {
+        self.lane_count() as i64 * if self.settings.key_fields.is_empty() { 1 } else { -1 }
+    }
+
+    fn lane_count(&self) -> usize {
         let by_cores = || std::thread::available_parallelism().map_or(2, NonZeroUsize::get).clamp(2, 8);
         self.settings
             .threads

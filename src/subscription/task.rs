@@ -7,12 +7,11 @@ use async_trait::async_trait;
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tracing::Instrument;
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::dead_letters::DeadLetters;
 use super::guards::Guards;
 use super::lane::{Lane, Message, Shared};
-use super::offsets::{self, Move, Offsets, Taken};
+use super::offsets::{self, Move, Offsets, Place, Taken};
 use super::planner::{Kind, Planned, Planner};
 use super::settings::{Config, KeyMode};
 use super::target;
@@ -42,6 +41,7 @@ pub struct Task {
     key_kinds: Vec<Option<Kind>>,
     /// Those that need keys, and of which nothing has been applied and no key seen.
     unproven_topics: Vec<Arc<str>>,
+    layout: i64,
     lanes: Vec<LaneHandle>,
     running: JoinSet<Result<()>>,
     memory: Arc<Semaphore>,
@@ -56,10 +56,10 @@ impl Task {
         context: &TaskContext,
         claims: &[Claim],
     ) -> Result<Self> {
-        let lane_count = config.lane_count() as u64;
+        let layout = config.layout();
         let mut session = config.database.connect(Purpose::Apply).await?;
         let dead_letters = DeadLetters::open(&mut session, config, &context.connector).await?;
-        let (offsets, taken) = Offsets::take(&mut session, &context.connector, claims, lane_count).await?;
+        let (offsets, taken) = Offsets::take(&mut session, &context.connector, claims, layout).await?;
         let shared = Arc::new(Shared {
             config: config.clone(),
             guards: guards.clone(),
@@ -69,7 +69,7 @@ impl Task {
         });
 
         let (mut lanes, mut running) = (Vec::new(), JoinSet::new());
-        for id in (0..lane_count).map(|number| offsets::Lane { of: lane_count, number }) {
+        for id in offsets::Lane::all_of(layout) {
             let ((inbox, messages), (report, done)) = (mpsc::unbounded_channel(), watch::channel(0));
             let next = taken.iter().map(|partition| partition.next_of(id)).collect();
             let lane = Lane {
@@ -93,6 +93,7 @@ impl Task {
         unproven_topics.retain(|topic| config.settings.key_mode != KeyMode::None && !has_progressed(topic));
         Ok(Self {
             unproven_topics,
+            layout,
             shared,
             session,
             planner: Planner::new(config.clone()),
@@ -175,10 +176,10 @@ impl Sink for Task {
     async fn put(&mut self, batch: SinkBatch) -> Result<()> {
         self.check_topics_have_keys(&batch.records)?;
         for record in batch.records {
-            let hash = lane_hash(&record, self.shared.offsets.claims[record.claim].partition.number);
-            if !self.taken[record.claim].is_applied(record.offset, hash) {
+            let partition = self.shared.offsets.claims[record.claim].partition.number;
+            if !self.taken[record.claim].is_applied(&record, partition) {
                 let planned = self.plan(&record).await?;
-                let lane = (hash % self.lanes.len() as u64) as usize;
+                let lane = offsets::Lane::number_for(self.layout, &record, partition).unwrap_or(0) as usize;
                 self.lanes[lane].dealt.push((record, planned));
             }
         }
@@ -213,24 +214,15 @@ impl Sink for Task {
         if let Some(reached) = std::iter::from_fn(|| self.milestones.pop_front_if(is_reached)).last() {
             let moves = self.floors.iter().zip(reached.positions).enumerate().map(|(claim, (from, to))| Move {
                 claim,
-                from: *from,
-                to,
+                from: Place::at(*from),
+                to: Place::at(to),
             });
             let moves: Vec<Move> = moves.filter(|moved| moved.to > moved.from).collect();
             self.shared.offsets.move_floors(&mut self.session, &moves).await?;
-            moves.iter().for_each(|moved| self.floors[moved.claim] = moved.to);
+            moves.iter().for_each(|moved| self.floors[moved.claim] = moved.to.offset);
         }
         self.planner.check_if_due(&mut self.session).await?;
         Ok(self.floors.clone())
-    }
-}
-
-/// Stored offsets depend on this, so it never changes. It uses the key's bytes, without the schema id,
-/// so that neither a setting nor the state of the registry can move a record to another lane.
-fn lane_hash(record: &SinkRecord, partition: i32) -> u64 {
-    match record.key.as_deref() {
-        Some([0, _, _, _, _, datum @ ..] | datum) => xxh3_64(datum),
-        None => partition.unsigned_abs().into(),
     }
 }
 

@@ -11,6 +11,14 @@ use crate::kafka::{Horizon, Log};
 
 const CONFIG: &str = "config:";
 const STATE: &str = "state:";
+const DEAL: &str = "deal:";
+
+/// The config whose source tasks may run, since those of all earlier ones are fenced. It outlives its connector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deal {
+    pub version: i64,
+    pub tasks: u32,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -74,6 +82,15 @@ impl ConfigStore {
 
     pub async fn put_state(&self, name: &str, state: TargetState) -> Result<()> {
         self.log.put(&format!("{STATE}{name}"), &state).await
+    }
+
+    pub fn deal(&self, name: &str) -> Result<Option<Deal>> {
+        let key = format!("{DEAL}{name}");
+        Ok(self.log.entries(&key)?.into_iter().find(|entry| entry.key == key).map(|entry| entry.value))
+    }
+
+    pub async fn put_deal(&self, name: &str, deal: &Deal) -> Result<()> {
+        self.log.put(&format!("{DEAL}{name}"), deal).await
     }
 
     pub async fn remove(&self, name: &str) -> Result<()> {

@@ -8,18 +8,18 @@ use crate::config::{Parse, Problems, Properties, Reader, Settings, nearest, sett
 use crate::connector::{Connector, Direction, Plugin};
 use crate::convert::Converters;
 use crate::kafka::{TopicName, TopicSpec};
-use crate::{publication, subscription};
+use crate::{publication, query, subscription};
 
-const PLUGINS: [Plugin; 2] = [publication::PLUGIN, subscription::PLUGIN];
+const PLUGINS: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
 const MOST_TASKS: usize = 256;
 
 settings! {
     pub struct ConnectorSettings {
         /// The connector's name, up to 200 characters. A sink's consumer group is `connect-<name>`.
         "name" name: ConnectorName,
-        /// `PublicationSource` or `SubscriptionSink`.
+        /// `PublicationSource`, `QuerySource` or `SubscriptionSink`.
         "connector.class" class: Class,
-        /// The most tasks, up to 256. A sink's tasks share its partitions. A source uses one.
+        /// The most tasks, up to 256. A sink's tasks share its partitions, and a PublicationSource's its tables or keys.
         "tasks.max" most_tasks: NonZeroUsize = "1",
     }
 }
@@ -76,7 +76,8 @@ impl Definition {
     pub fn read(properties: &Properties, worker: &WorkerConfig) -> Result<Self, Problems> {
         let mut reader = Reader::new(properties);
         let settings = ConnectorSettings::read(&mut reader);
-        let Some(plugin) = reader.peek::<Class>(&[""], "connector.class").map(|class| PLUGINS[class.0]) else {
+        let class = settings.as_ref().map(|settings| settings.class).or_else(|| reader.peek(&[""], "connector.class"));
+        let Some(plugin) = class.map(|class| PLUGINS[class.0]) else {
             // Without a class, nothing can be said about the other keys.
             reader.take_under("");
             return reader.finish(None);
@@ -98,10 +99,13 @@ impl Definition {
             "admin.override.*",
         ]);
         let definition = (|| {
-            let (ConnectorSettings { name, class, most_tasks }, mut topics) = (settings?, topics?);
+            let (ConnectorSettings { name, most_tasks, .. }, mut topics) = (settings?, topics?);
             topics.sort();
             topics.dedup();
-            let task_count = if PLUGINS[class.0].direction == Direction::Sink { most_tasks.get() as u32 } else { 1 };
+            let task_count = match connector.as_ref()? {
+                Connector::Source(source) => most_tasks.get().min(source.most_tasks()),
+                Connector::Sink(_) => most_tasks.get(),
+            } as u32;
             Some(Self {
                 name: name.0,
                 connector: connector?,

@@ -1,9 +1,12 @@
 //! The runtime: stores connectors' configs in Kafka, and keeps their tasks running.
 
 mod configs;
+mod decoder;
 mod definition;
+mod fencing;
 pub mod lag;
 mod offsets;
+mod publisher;
 #[cfg(test)]
 mod reference;
 mod removal;
@@ -50,14 +53,18 @@ pub struct Services {
 }
 
 impl Services {
-    fn context(&self, connector: &str, report: Arc<dyn Report>) -> TaskContext {
+    fn context(&self, definition: &Definition, task: u32, report: Arc<dyn Report>) -> TaskContext {
+        let (group, kafka_cluster) = (self.config.group().to_owned(), self.cluster_id.clone());
         TaskContext {
-            connector: connector.to_owned(),
-            group: self.config.group().to_owned(),
-            kafka_cluster: self.cluster_id.clone(),
+            connector: definition.name.clone(),
+            task: task as usize,
+            task_count: definition.task_count as usize,
+            group,
+            kafka_cluster,
             report,
         }
     }
+
     /// The converters for keys and for values.
     fn converters(&self, definition: &Definition) -> Result<(Converter, Converter)> {
         let built_in: Arc<dyn Registry> = self.registry.clone();
@@ -229,6 +236,19 @@ impl Worker {
         {
             Some(reason) => Err(Error::setup(reason).into()),
             None => Ok(()),
+        }
+    }
+
+    /// Returns how many rows wait again.
+    pub async fn retry_failed(&self, name: &str) -> Result<u64, Refusal> {
+        let definition = self.define(&self.connector(name)?.config).map_err(Refusal::Invalid)?;
+        match &definition.connector {
+            Connector::Source(source) => {
+                Ok(source.retry_failed(&self.services.context(&definition, 0, Arc::new(removal::ToLog))).await?)
+            }
+            Connector::Sink(_) => {
+                Err(Refusal::Conflict(format!("Connector {name} is a sink, which has no rows marked F")))
+            }
         }
     }
 

@@ -32,6 +32,7 @@ impl OffsetStore {
         let (key, value) = (json!([connector, offset.partition]).to_string(), Log::encode(&offset.value));
         producer.send(&Outgoing {
             topic: self.log.topic(),
+            partition: None,
             key: Some(key.as_bytes()),
             value: Some(&value),
             headers: &[],

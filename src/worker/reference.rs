@@ -9,7 +9,7 @@ use super::{Definition, WorkerConfig};
 use crate::config::{Declaration, Properties, Settings, files};
 use crate::convert::ConverterSettings;
 use crate::sql::{ChildLink, ConnectionSettings};
-use crate::{publication, subscription};
+use crate::{publication, query, subscription};
 
 const CHILD: &str = "children.<alias>.";
 
@@ -42,6 +42,7 @@ const SECTIONS: &[Section] = &[
             (CHILD, publication::ChildSettings::DECLARED),
         ],
     ),
+    ("QuerySource", "See [queries](queries.md).", &[("", query::QuerySettings::DECLARED)]),
     (
         "SubscriptionSink",
         "Fields are matched with columns by name, and then without regard to letter case.",

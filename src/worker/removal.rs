@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Refusal, Stored, TargetState, Worker};
-use crate::connector::{Connector, Purged, Report, SourceConnector};
+use crate::connector::{Connector, Purged, Report, SourceConnector, TaskContext};
 
 #[derive(Clone, Copy)]
 pub enum Removal {
@@ -15,7 +15,7 @@ pub enum Removal {
 }
 
 /// For work that has no task, and so no status.
-struct ToLog;
+pub(super) struct ToLog;
 
 impl Report for ToLog {
     fn warn(&self, warning: String) {
@@ -31,16 +31,19 @@ impl Worker {
     pub async fn delete(&self, name: &str, removal: Removal) -> Result<(), Refusal> {
         let _changing = self.changing.lock().await;
         let stored = self.connector(name)?;
-        match (self.define(&stored.config).map(|definition| definition.connector), removal) {
-            (Ok(Connector::Source(source)), Removal::Purge { force }) => self.purge(&stored, &*source, force).await?,
-            (Ok(Connector::Source(_)), Removal::KeepCapture) => tracing::warn!(
+        let definition = self.define(&stored.config);
+        match (definition.as_ref().map(|definition| (&definition.connector, definition)), removal) {
+            (Ok((Connector::Source(source), definition)), Removal::Purge { force }) => {
+                self.purge(&stored, &**source, &self.services.context(definition, 0, Arc::new(ToLog)), force).await?
+            }
+            (Ok((Connector::Source(_), _)), Removal::KeepCapture) => tracing::warn!(
                 connector = ?name,
                 "its triggers and waiting rows are kept, and its publishing tables grow until it is created again; to remove them, create it again and delete it with ?purge=true"
             ),
-            (Ok(Connector::Sink(_)), Removal::Purge { .. }) => {
+            (Ok((Connector::Sink(_), _)), Removal::Purge { .. }) => {
                 return Err(Refusal::Conflict(format!("Connector {name} is a sink, which has no capture to purge")));
             }
-            (Err(problems), Removal::Purge { .. }) => return Err(Refusal::Invalid(problems)),
+            (Err(problems), Removal::Purge { .. }) => return Err(Refusal::Invalid(problems.clone())),
             (_, Removal::KeepCapture) => {}
         }
         self.services.configs.remove(name).await?;
@@ -52,13 +55,14 @@ impl Worker {
         &self,
         Stored { name, state, .. }: &Stored,
         source: &dyn SourceConnector,
+        context: &TaskContext,
         force: bool,
     ) -> Result<(), Refusal> {
         self.services.configs.put_state(name, TargetState::Stopped).await?;
         let purged = async {
             self.refresh().await?;
             self.until_tasks(name, |_| false).await?;
-            source.purge(&self.services.context(name, Arc::new(ToLog)), force).await
+            source.purge(context, force).await
         };
         let refusal = match purged.await {
             Ok(Purged::Done) => return Ok(()),

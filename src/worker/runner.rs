@@ -67,7 +67,7 @@ impl Runner {
     }
 
     pub fn context(self: &Arc<Self>) -> TaskContext {
-        self.services.context(&self.id.connector, self.clone())
+        self.services.context(&self.definition, self.id.number, self.clone())
     }
 
     /// A task that has been told to stop no longer speaks for its id.

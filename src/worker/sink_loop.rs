@@ -6,14 +6,12 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::decoder::Decoder;
 use super::runner::{Runner, thread_died};
-use crate::connector::{
-    Claim, Class, Decoded, Error, Fault, Partition, Result, Sink, SinkBatch, SinkConnector, SinkRecord, Start,
-};
-use crate::convert::Converter;
+use crate::connector::{Claim, Error, Fault, Partition, Result, Sink, SinkBatch, SinkConnector, SinkRecord, Start};
+
 use crate::kafka::TopicInfo;
-use crate::kafka::group::{self, Event, Fetched, Member};
-use crate::record::verbatim;
+use crate::kafka::group::{self, Event, Member};
 
 const POLL_WAIT: Duration = Duration::from_millis(100);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
@@ -32,7 +30,9 @@ pub async fn run(runner: &Arc<Runner>, connector: Arc<dyn SinkConnector>) -> Res
         let mut member = None;
         tokio::select! {
             outcome = consume(&runner_on_thread, &*connector, &mut member) => {
-                member.take_if(|_| outcome.is_ok() || runner_on_thread.stop.is_cancelled()).map(Member::leave);
+                if let Some(member) = member.take_if(|_| outcome.is_ok() || runner_on_thread.stop.is_cancelled()) {
+                    member.leave();
+                }
                 drop(answer.send(outcome));
             }
             () = answer.closed() => {}
@@ -71,7 +71,7 @@ async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &m
                 Event::Nothing => break,
                 Event::Record(fetched) => {
                     bytes += fetched.value.as_ref().map_or(0, Vec::len);
-                    records.push(decoder.decode(fetched).await?);
+                    decoder.decode(fetched, &mut records).await?;
                 }
                 Event::Rebalanced(partitions) => {
                     // What was not committed is fetched again by the new owner.
@@ -135,39 +135,6 @@ impl TopicWatch {
             runner.succeeded()
         } else {
             runner.waiting(&format!("the topic {} to be created", self.missing.join(", ")))
-        }
-    }
-}
-
-struct Decoder {
-    keys: Converter,
-    values: Converter,
-}
-
-impl Decoder {
-    /// Fails only where the record is not at fault.
-    async fn decode(
-        &mut self,
-        Fetched { partition, offset, timestamp_ms, key, value, headers }: Fetched,
-    ) -> Result<SinkRecord> {
-        let decode = async {
-            let mut decoded = Decoded {
-                value: self.values.decode(value.as_deref()).await?,
-                key: self.keys.decode(key.as_deref()).await?,
-            };
-            if let Some(exact) = headers
-                .iter()
-                .rfind(|header| header.name == verbatim::HEADER.as_bytes())
-                .and_then(|header| header.value.as_ref())
-            {
-                verbatim::restore(exact, &mut decoded.key, &mut decoded.value)
-                    .map_err(|reason| Fault::Undecodable.error(reason))?;
-            }
-            Ok::<_, Error>(decoded)
-        };
-        match decode.await {
-            Err(error) if error.class() != Class::Record => Err(error),
-            decoded => Ok(SinkRecord { claim: partition, offset, timestamp_ms, key, value, headers, decoded }),
         }
     }
 }

@@ -72,7 +72,7 @@ impl StatusBoard {
                 let outcome = match write {
                     Write::Status(id, Some(status)) => log.put(&key(id), &status).await,
                     Write::Status(id, None) => log.remove(&key(id)).await,
-                    Write::Flushed(done) => Ok(done.send(()).unwrap_or_default()),
+                    Write::Flushed(done) => done.send(()).or(Ok(())),
                 };
                 if let Err(error) = outcome {
                     tracing::warn!(error = ?error.message, "cannot write to the status topic");

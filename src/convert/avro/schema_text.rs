@@ -1,27 +1,33 @@
 //! Writes a schema as Avro's JSON, with the attributes that Java connectors read types from.
 
+use std::collections::HashSet;
+
 use serde_json::{Value as Json, json};
 
 use super::{NUMBER, attribute, names};
 use crate::record::{Field, Schema, Type};
 
 pub fn schema_text(schema: &Schema) -> String {
-    record(schema).to_string()
+    record(schema, &mut HashSet::new()).to_string()
 }
 
-fn record(schema: &Schema) -> Json {
+/// Avro lets a record be defined once; after that it is named.
+fn record(schema: &Schema, defined: &mut HashSet<String>) -> Json {
     let full_name = names::legal_dotted(&schema.name);
+    if !defined.insert(full_name.clone()) {
+        return full_name.into();
+    }
     let (namespace, name) = full_name.rsplit_once('.').unwrap_or(("", &full_name));
-    let fields: Vec<Json> = schema.fields.iter().map(field).collect();
+    let fields: Vec<Json> = schema.fields.iter().map(|one| field(one, defined)).collect();
     json!({"type": "record", "name": name, "namespace": namespace, "fields": fields, "connect.name": full_name})
 }
 
-fn field(field: &Field) -> Json {
+fn field(field: &Field, defined: &mut HashSet<String>) -> Json {
     let name = names::legal(&field.name);
     let mut json = if field.optional {
-        json!({"name": name, "type": ["null", type_of(&field.ty)], "default": null})
+        json!({"name": name, "type": ["null", type_of(&field.ty, defined)], "default": null})
     } else {
-        json!({"name": name, "type": type_of(&field.ty)})
+        json!({"name": name, "type": type_of(&field.ty, defined)})
     };
     if field.origin.is_some() || name != field.name {
         json[attribute::COLUMN] = field.name.as_str().into();
@@ -38,7 +44,7 @@ fn field(field: &Field) -> Json {
     json
 }
 
-fn type_of(ty: &Type) -> Json {
+fn type_of(ty: &Type, defined: &mut HashSet<String>) -> Json {
     let named = |base: &str, name: &str| json!({"type": base, "connect.name": name, "connect.version": 1});
     let logical = |base: &str, logical: &str, name: &str| {
         let mut json = named(base, name);
@@ -71,9 +77,9 @@ fn type_of(ty: &Type) -> Json {
         Type::Uuid => logical("string", "uuid", "io.debezium.data.Uuid"),
         Type::Json => named("string", "io.debezium.data.Json"),
         Type::Array(item) => match **item {
-            Type::Row(_) => json!({"type": "array", "items": type_of(item)}),
-            _ => json!({"type": "array", "items": ["null", type_of(item)]}),
+            Type::Row(_) => json!({"type": "array", "items": type_of(item, defined)}),
+            _ => json!({"type": "array", "items": ["null", type_of(item, defined)]}),
         },
-        Type::Row(schema) => record(schema),
+        Type::Row(schema) => record(schema, defined),
     }
 }

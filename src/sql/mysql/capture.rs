@@ -7,12 +7,14 @@ use super::types::{Family, family};
 use super::{MySql, WHILE_IDLE, WHILE_IN_TRANSACTION};
 use crate::connector::Result;
 use crate::record::{Type, Value};
-use crate::sql::capture::{join, object_name};
+use crate::sql::triggers::{columns_of, join};
 use crate::sql::{
-    Capture, Column, Dialect, Opcode, PublishingLayout, Session, Slot, Sql, Staging, Table, TableName, TriggerSpec, adb,
+    Capture, Column, Dialect, Events, Opcode, PublishingLayout, Script, Session, Settlement, Sql, Staging, Table,
+    TableName, TriggerNames, TriggerSpec, WatchSpec, adb,
 };
 
-const EVENTS: [&str; 3] = ["insert", "update", "delete"];
+/// A sink's session has this variable set to 1.
+pub const APPLYING: &str = "@rowferry_applying";
 /// InnoDB has room for fewer than 200 long columns in a row.
 const MOST_LONG_COLUMNS: usize = 150;
 
@@ -33,6 +35,10 @@ impl Capture for MySql {
                 &column.kind.sql
             }
             Family::Binary | Family::Geometry => "longblob",
+            // Older character sets have codes that Unicode lacks, and converting one would fail the application's write.
+            Family::Characters if !["utf8mb4", "utf8mb3", "utf8", "latin1"].contains(&column.comparison.as_str()) => {
+                &format!("longtext CHARACTER SET {}", self.quote(&column.comparison))
+            }
             _ => "longtext",
         };
         Staging { sql_type: sql_type.to_owned(), as_text: false }
@@ -47,52 +53,118 @@ impl Capture for MySql {
         format!("CREATE TABLE {} ({slots}, {own}){}", self.qualify(name), self.table_options())
     }
 
-    /// DDL commits as it goes, so each trigger has a stand-in while it is replaced: a crash can repeat a change, but not miss one.
-    async fn trigger_script(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<Vec<String>> {
-        // In the script so that its digest changes with the account, whose rights the triggers run with.
-        let mut script = vec![format!("DO x'{}'", hex::encode(definer(session).await?))];
-        for event in EVENTS {
-            let (name, stand_in) =
-                (trigger_name(spec.publishing, event, ""), trigger_name(spec.publishing, event, "_next"));
-            let create = |name: &str| {
-                Some(format!(
-                    "CREATE TRIGGER {name} AFTER {event} ON {} FOR EACH ROW {}",
-                    self.qualify(&spec.source.name),
-                    body(spec, event)?
-                ))
-            };
-            let drop = |name: &str| Some(format!("DROP TRIGGER IF EXISTS {name}"));
-            let (name, stand_in) =
-                (self.qualify(&spec.source.name.sibling(name)), self.qualify(&spec.source.name.sibling(stand_in)));
-            script.extend(
-                [drop(&stand_in), create(&stand_in), drop(&name), create(&name), drop(&stand_in)].into_iter().flatten(),
-            );
-        }
-        Ok(script)
+    /// A SELECT in a trigger locks all that it scans.
+    fn reads_again_by_any_key(&self) -> bool {
+        false
     }
 
-    async fn has_triggers(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<bool> {
-        let found = session
+    /// MariaDB accepts the clause, and ignores it.
+    async fn ignores_tablespaces(&self, session: &mut Session) -> Result<bool> {
+        is_mariadb(session).await
+    }
+
+    async fn index_waiting_rows(&self, session: &mut Session, layout: &PublishingLayout, name: &str) -> Result<()> {
+        let existing = session
             .query(about(
                 session,
-                &spec.source.name,
+                &layout.table.name,
+                "SELECT index_name FROM information_schema.statistics",
+                BY_TABLE,
+                "",
+            ))
+            .await?;
+        if existing.concat().contains(&name.into()) {
+            return Ok(());
+        }
+        let mut sql = session.sql("CREATE INDEX ");
+        session
+            .script(
+                sql.name(name)
+                    .push(" ON ")
+                    .table(&layout.table.name)
+                    .push(" (")
+                    .names([&layout.status, &layout.sequence])
+                    .push(")")
+                    .text(),
+            )
+            .await
+    }
+
+    /// Only `INSERT ... VALUES`: `INSERT ... SELECT` takes the table's AUTO-INC lock, and fails other writers.
+    async fn trigger_script(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<Script> {
+        let (inserted, deleted) = (spec.stage(self, "new", Opcode::Insert), spec.stage(self, "old", Opcode::Delete));
+        let body = |event: &str| {
+            let work = match event {
+                "insert" => inserted.clone(),
+                "update" => {
+                    let is_wanted = if spec.update_columns.is_empty() {
+                        "TRUE".to_owned()
+                    } else {
+                        format!("NOT ({})", are_same(&spec.update_columns))
+                    };
+                    let (same_row, updated) =
+                        (are_same(&columns_of(&spec.identity)), spec.stage(self, "new", Opcode::Update));
+                    format!("IF NOT ({same_row}) THEN {deleted}; {inserted}; ELSEIF {is_wanted} THEN {updated}; END IF")
+                }
+                _ => deleted.clone(),
+            };
+            unless(spec.is_marked(self, event), work)
+        };
+        script(session, spec, &spec.names, &spec.source.name, spec.events, body).await
+    }
+
+    /// A cursor, for the same reason.
+    async fn watch_script(&self, session: &mut Session, watch: &WatchSpec<'_>) -> Result<Script> {
+        let root = watch.root;
+        let variables = join(0..root.slots.len() + 2, ", ", |index| format!("rowferry_{index}"));
+        let types = root.slots.iter().map(|slot| match self.staging(root.source, &slot.column).sql_type.as_str() {
+            "longtext" => "longtext CHARACTER SET utf8mb4".to_owned(),
+            other => other.replace(" NULL", ""),
+        });
+        let declarations = join(types.chain(["int", "int"].map(str::to_owned)).enumerate(), " ", |(index, ty)| {
+            format!("DECLARE rowferry_{index} {ty};")
+        });
+        let stage = |row: &str| {
+            format!(
+                "BEGIN DECLARE rowferry_done bool DEFAULT FALSE; {declarations} DECLARE parents CURSOR FOR {}; \
+ DECLARE CONTINUE HANDLER FOR NOT FOUND SET rowferry_done = TRUE; OPEN parents; FETCH parents INTO {variables}; \
+ WHILE NOT rowferry_done DO {} VALUES ({variables}); FETCH parents INTO {variables}; END WHILE; CLOSE parents; END",
+                watch.references(self, row, None, |_| "="),
+                root.insert_into(self, &root.slots, &[]),
+            )
+        };
+        let body = |event: &str| match event {
+            "insert" => stage("new"),
+            "update" => format!(
+                "BEGIN {}; {}; END",
+                unless(Some(are_same(watch.path[0].own_columns)), stage("old")),
+                stage("new")
+            ),
+            _ => stage("old"),
+        };
+        script(session, root, &watch.names, &watch.table().name, Events::ALL, body).await
+    }
+
+    fn removal_script(&self, table: &TableName, names: &TriggerNames) -> Vec<String> {
+        Events::ALL
+            .each()
+            .iter()
+            .flat_map(|(event, _)| trigger_pair(table, names, event))
+            .map(|name| format!("DROP TRIGGER IF EXISTS {name}"))
+            .collect()
+    }
+
+    async fn triggers_on(&self, session: &mut Session, table: &TableName) -> Result<Vec<Value>> {
+        Ok(session
+            .query(about(
+                session,
+                table,
                 "SELECT trigger_name FROM information_schema.triggers",
                 BY_TRIGGERED_TABLE,
                 "",
             ))
             .await?
-            .concat();
-        Ok(EVENTS
-            .iter()
-            .filter(|event| body(spec, event).is_some())
-            .all(|event| found.contains(&trigger_name(spec.publishing, event, "").into())))
-    }
-
-    fn removal_script(&self, source: &TableName, publishing: &TableName) -> Vec<String> {
-        let names = EVENTS
-            .iter()
-            .flat_map(|event| ["", "_next"].map(|end| source.sibling(trigger_name(publishing, event, end))));
-        names.map(|name| format!("DROP TRIGGER IF EXISTS {}", self.qualify(&name))).collect()
+            .concat())
     }
 
     fn begin_exclusive(&self, source: &TableName, publishing: &TableName) -> String {
@@ -129,24 +201,39 @@ impl Capture for MySql {
     }
 
     /// Point lookups lock just those rows. A range would also wait for the application's uncommitted rows in it or next to it.
-    fn settle(&self, layout: &PublishingLayout, runs: &[RangeInclusive<i64>], latest: i64) -> Vec<Sql> {
+    fn settle(
+        &self,
+        layout: &PublishingLayout,
+        runs: &[RangeInclusive<i64>],
+        latest: i64,
+        how: Settlement,
+    ) -> Vec<Sql> {
         let numbers: Vec<i64> = runs.iter().cloned().flatten().collect();
+        let is_by_primary_key =
+            layout.table.unique_key_on(std::slice::from_ref(&layout.sequence)).is_some_and(|key| key.primary);
         let statement = |numbers: &[i64]| {
-            let mut sql = Sql::new(&Self, "DELETE t FROM JSON_TABLE(");
+            let mut sql = Sql::new(
+                &Self,
+                if how == Settlement::Mark { "UPDATE JSON_TABLE(" } else { "DELETE t FROM JSON_TABLE(" },
+            );
             sql.bind(serde_json::json!(numbers).to_string())
                 .push(", '$[*]' COLUMNS (n bigint PATH '$')) AS j STRAIGHT_JOIN ")
                 .rows_of(&layout.table);
-            sql.push(" FORCE INDEX (PRIMARY) ON t.")
+            sql.push(if is_by_primary_key { " FORCE INDEX (PRIMARY)" } else { "" })
+                .push(" ON t.")
                 .name(&layout.sequence.name)
-                .push(" = j.n WHERE t.")
-                .name(&layout.timestamp.name);
-            sql.push(" <= CAST(").bind(Value::Timestamp(latest)).push(" AS DATETIME(6))").done()
+                .push(" = j.n");
+            if how == Settlement::Mark {
+                sql.push(" SET t.").name(&layout.status.name).push(" = 'C'");
+            }
+            layout.push_may_settle(sql.push(" WHERE "), latest, how).done()
         };
         numbers.chunks(20_000).map(statement).collect()
     }
 
-    fn now(&self) -> &'static str {
-        "CAST(UTC_TIMESTAMP(6) AS CHAR)"
+    /// The end of the redo log, under MariaDB's name or MySQL's.
+    fn change_token(&self) -> &'static str {
+        "SHOW GLOBAL STATUS WHERE Variable_name IN ('Innodb_lsn_current', 'Innodb_redo_log_current_lsn')"
     }
 }
 
@@ -154,29 +241,72 @@ async fn definer(session: &mut Session) -> Result<String> {
     Ok(session.query_value(session.sql("SELECT CURRENT_USER()")).await?.into_text())
 }
 
-fn trigger_name(publishing: &TableName, event: &str, end: &str) -> String {
-    object_name(publishing, &format!("_{event}{end}")).name
+/// An event's trigger, and its stand-in.
+fn trigger_pair(table: &TableName, names: &TriggerNames, event: &str) -> [String; 2] {
+    [event, &format!("{event}_next")].map(|role| MySql.qualify(&table.sibling(names.of(role).name)))
 }
 
-/// Only `INSERT ... VALUES`: `INSERT ... SELECT` takes the table's AUTO-INC lock, and fails other writers.
-fn body(spec: &TriggerSpec, event: &str) -> Option<String> {
-    let stage = |slots: &[Slot], row: &str, opcode: Opcode| {
-        format!("{} VALUES ({})", spec.insert_into(&MySql, slots), spec.values(&MySql, slots, row, opcode as u8))
-    };
-    let (inserted, deleted) = (stage(&spec.slots, "NEW", Opcode::Insert), stage(&spec.key, "OLD", Opcode::Delete));
-    let same_key = join(&spec.key, " AND ", |slot| {
-        format!(
-            "OLD.{0} <=> NEW.{0} AND CAST(OLD.{0} AS BINARY) <=> CAST(NEW.{0} AS BINARY)",
-            MySql.quote(&slot.column.name)
-        )
+/// `LOCK TABLES` also locks the tables that foreign keys lead to, and in the deadlock that may follow the application loses.
+/// So it is used only to replace triggers on MySQL, which has no `OR REPLACE`. There each trigger has a stand-in while it is
+/// replaced, because DDL commits as it goes: a crash can repeat a change, but not miss one.
+///
+/// Inserts come last, so that no row is staged before its later changes are sure to be.
+async fn script(
+    session: &mut Session,
+    spec: &TriggerSpec<'_>,
+    names: &TriggerNames,
+    table: &TableName,
+    events: Events,
+    body: impl Fn(&str) -> String,
+) -> Result<Script> {
+    let existing = MySql.triggers_on(session, table).await?;
+    let is_first = events.each().iter().all(|(event, _)| {
+        [*event, &format!("{event}_next")].iter().all(|role| !existing.contains(&names.of(role).name.into()))
     });
-    match event {
-        "insert" => Some(inserted),
-        _ if spec.key.is_empty() => None,
-        "delete" => Some(deleted),
-        _ => Some(format!(
-            "IF {same_key} THEN {}; ELSE {deleted}; {inserted}; END IF",
-            stage(&spec.slots, "NEW", Opcode::Update)
-        )),
+    let is_safe_unlocked = is_first || is_mariadb(session).await?;
+    // The triggers run with the rights of the account that made them, so another account makes them anew.
+    let mut definition = definer(session).await?;
+    // After RENAME TABLE has swapped a new table in, triggers of these names sit on the old one.
+    let (mut statements, mut triggers) =
+        (if is_first { MySql.removal_script(table, names) } else { Vec::new() }, Vec::new());
+    for (event, is_staged) in events.each().into_iter().rev() {
+        let [name, stand_in] = trigger_pair(table, names, event);
+        let work = is_staged.then(|| unless(spec.loop_detection.then(|| format!("{APPLYING} <=> 1")), body(event)));
+        let create = |name: &str| {
+            work.as_ref().map(|work| {
+                format!(
+                    "CREATE /*M! OR REPLACE */ TRIGGER {name} AFTER {event} ON {} FOR EACH ROW {work}",
+                    MySql.qualify(table)
+                )
+            })
+        };
+        let drop = |name: &str| Some(format!("DROP TRIGGER IF EXISTS {name}"));
+        let steps = if is_safe_unlocked {
+            vec![create(&name).or(drop(&name))]
+        } else {
+            vec![drop(&stand_in), create(&stand_in), drop(&name), create(&name), drop(&stand_in)]
+        };
+        statements.extend(steps.into_iter().flatten());
+        definition.extend(create(&name));
+        triggers.extend(is_staged.then(|| names.of(event).name));
     }
+    Ok(Script { statements, triggers, definition: Some(definition), is_safe_unlocked, circumstances: Vec::new() })
+}
+
+async fn is_mariadb(session: &mut Session) -> Result<bool> {
+    Ok(session.query_value(session.sql("SELECT VERSION()")).await?.to_text().contains("MariaDB"))
+}
+
+fn unless(condition: Option<String>, work: String) -> String {
+    condition.map_or(work.clone(), |condition| format!("IF NOT ({condition}) THEN {work}; END IF"))
+}
+
+/// Between the old row and the new. The second comparison tells `a1` from `A1`.
+fn are_same(columns: &[Column]) -> String {
+    join(columns, " AND ", |column| {
+        format!(
+            "old.{0} <=> new.{0} AND CAST(old.{0} AS BINARY) <=> CAST(new.{0} AS BINARY)",
+            MySql.quote(&column.name)
+        )
+    })
 }

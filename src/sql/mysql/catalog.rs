@@ -31,13 +31,24 @@ pub async fn describe(session: &mut Session, table: &TableName) -> Result<Option
     );
     let Some([schema, name, kind]) = session.query_array(sql).await?.pop() else { return Ok(None) };
     let name = TableName { schema: Some(schema.into_text()), name: name.into_text() };
-    let kind = if matches!(kind.as_str(), Some("BASE TABLE" | "SYSTEM VERSIONED")) {
-        TableKind::Plain
-    } else {
-        TableKind::View
-    };
-    let (columns, unique_keys) = (columns(session, &name).await?, unique_keys(session, &name).await?);
-    Ok(Some(Table { kind, columns, unique_keys, foreign_keys: foreign_keys(session, &name).await?, name }))
+    let is_versioned = kind.as_str() == Some("SYSTEM VERSIONED");
+    let kind = if is_versioned || kind.as_str() == Some("BASE TABLE") { TableKind::Plain } else { TableKind::View };
+    let (columns, mut unique_keys) = (columns(session, &name).await?, unique_keys(session, &name).await?);
+    if is_versioned {
+        // MariaDB adds the end of a row's period to each unique key, but among current rows it tells none apart.
+        let sql = about(
+            session,
+            &name,
+            "SELECT column_name FROM information_schema.columns",
+            BY_TABLE,
+            "AND generation_expression = 'ROW END'",
+        );
+        let period_end = session.query_value(sql).await?;
+        unique_keys
+            .iter_mut()
+            .for_each(|key| key.columns.retain(|column| period_end.as_str().unwrap_or("row_end") != column));
+    }
+    Ok(Some(Table { kind, query: None, columns, unique_keys, foreign_keys: foreign_keys(session, &name).await?, name }))
 }
 
 async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>> {
@@ -163,4 +174,19 @@ pub async fn fingerprint(session: &mut Session, tables: &[TableName]) -> Result<
         digest.update(Value::Array(session.query(query).await?.concat()).to_json().as_bytes());
     }
     Ok(format!("{:032x}", digest.digest128()))
+}
+
+/// `information_schema` does not list temporary tables.
+pub async fn describe_query(session: &mut Session, query: &str) -> Result<Vec<Column>> {
+    session.script(&format!("CREATE TEMPORARY TABLE rowferry_query AS SELECT * FROM ({query}\n) AS t LIMIT 0")).await?;
+    let rows = session.query(session.sql("SHOW FULL COLUMNS FROM rowferry_query")).await?;
+    let as_boolean = session.query_value(session.sql("SELECT CAST(@rowferry_tinyint_is_boolean AS SIGNED)")).await?;
+    session.script("DROP TEMPORARY TABLE rowferry_query").await?;
+    let column = |row: &Vec<Value>| {
+        let [name, sql_type, collation, ..] = &row[..] else { return None };
+        let encoding = collation.as_str().and_then(|collation| Some((collation.split('_').next()?, collation)));
+        let traits = Traits { encoding, tinyint_is_boolean: as_boolean.as_int() == Some(1), ..Traits::default() };
+        Some(types::column(name.clone().into_text(), &sql_type.to_text(), &traits))
+    };
+    Ok(rows.iter().filter_map(column).collect())
 }

@@ -92,7 +92,7 @@ impl Servers {
         Ok(Self { url, options, tinyint_is_boolean })
     }
 
-    async fn connect_to(&self, host: &str, port: u16, timeout: Duration) -> Result<Box<dyn Driver>> {
+    async fn connect_to(&self, host: &str, port: u16, purpose: Purpose, timeout: Duration) -> Result<Box<dyn Driver>> {
         let mut connection = self.options.clone().host(host).port(port).connect().await.map_err(classify)?;
         let facts = "SELECT CAST(@@read_only AS CHAR) IN ('0', 'OFF'), CAST(@@max_allowed_packet AS SIGNED)";
         let facts = sqlx::query(facts).fetch_one(&mut connection).await.map_err(classify)?;
@@ -101,20 +101,22 @@ impl Servers {
             return Err(Fault::Unavailable.error("the server is read-only"));
         }
         let mut driver = MySqlDriver { connection, most_packet_bytes: number(1)? as usize };
-        driver.script(&self.session_settings(timeout)).await?;
+        driver.script(&self.session_settings(purpose, timeout)).await?;
         Ok(Box::new(driver))
     }
 
     /// READ COMMITTED takes no gap locks, which would block the application. `lock_wait_timeout` is for table locks.
     /// MariaDB runs the first of the versioned comments, and MySQL the second.
-    fn session_settings(&self, timeout: Duration) -> String {
+    fn session_settings(&self, purpose: Purpose, timeout: Duration) -> String {
         format!(
             "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; {}; SET sql_mode = '{SQL_MODE}', autocommit = 1, lock_wait_timeout = 1, \
-             innodb_lock_wait_timeout = {}, explicit_defaults_for_timestamp = 1, sql_safe_updates = 0, @rowferry_tinyint_is_boolean = {} \
+             innodb_lock_wait_timeout = {}, explicit_defaults_for_timestamp = 1, sql_safe_updates = 0, @rowferry_tinyint_is_boolean = {}, {} = {} \
              /*M!, max_statement_time = {} */ /*!50708, max_execution_time = {} */",
             super::WHILE_IDLE,
             timeout.as_secs().clamp(1, 50),
             u8::from(self.tinyint_is_boolean),
+            super::capture::APPLYING,
+            u8::from(purpose == Purpose::Apply),
             timeout.as_secs_f64().min(31_536_000.0),
             timeout.as_millis().min(u32::MAX.into()),
         )
@@ -155,7 +157,7 @@ impl OldTlsFlags {
 #[async_trait]
 impl Endpoint for Servers {
     async fn connect(&self, purpose: Purpose, timeout: Duration) -> Result<Box<dyn Driver>> {
-        let connected = self.url.first_to_answer(|host, port| self.connect_to(host, port, timeout)).await;
+        let connected = self.url.first_to_answer(|host, port| self.connect_to(host, port, purpose, timeout)).await;
         connected.map_err(|error| match purpose {
             Purpose::Capture if error.message.contains("Access denied") => error.fault.error(format!(
                 "{error}. If this account was dropped, every write to a table whose triggers it defined now fails: create it again, \

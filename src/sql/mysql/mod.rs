@@ -13,7 +13,7 @@ use async_trait::async_trait;
 
 use super::dialect::{Endpoint, Login};
 use super::statement::Bind;
-use super::{Capture, Column, ColumnType, Dialect, OnConflict, Session, Sql, Table, TableName, rows};
+use super::{Capture, Column, ColumnType, Dialect, Lexicon, OnConflict, Session, Sql, Table, TableName, rows};
 use crate::connector::Result;
 use crate::record::{Field, Type, Value};
 use types::{Family, family};
@@ -44,6 +44,21 @@ impl Dialect for MySql {
 
     async fn describe(&self, session: &mut Session, table: &TableName) -> Result<Option<Table>> {
         catalog::describe(session, table).await
+    }
+
+    async fn describe_query(&self, session: &mut Session, query: &str) -> Result<Vec<Column>> {
+        catalog::describe_query(session, query).await
+    }
+
+    fn keep_result(&self, query: &str) -> Vec<String> {
+        vec![
+            "DROP TEMPORARY TABLE IF EXISTS rowferry_round".to_owned(),
+            format!("CREATE TEMPORARY TABLE rowferry_round (INDEX (rowferry_row)) AS {query}"),
+        ]
+    }
+
+    fn lexicon(&self) -> Lexicon {
+        Lexicon { is_mysql_like: true, ..Lexicon::default() }
     }
 
     async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>> {
@@ -90,12 +105,29 @@ impl Dialect for MySql {
     }
 
     fn narrow(&self, value: Value, from: &Type, column: &Column) -> Result<Value, String> {
+        // The server would put the time, or the next number, in its place.
+        if value.is_null() && !column.nullable && (column.has_default || column.kind.ty == Type::Instant) {
+            return Err("cannot hold null".to_owned());
+        }
         narrow::narrow(value, from, &column.kind)
     }
 
     fn bind(&self, sql: &mut Sql, value: Value, column: Option<&Column>) {
         let is_bits = column.is_some_and(|column| family(&column.kind) == Family::Bit);
         sql.push(if is_bits { types::BITS_CAST } else { "?" }).binds.push(Bind::Value(value));
+    }
+
+    /// Left to itself, the server compares a number with text as two floats.
+    fn bind_exactly(&self, sql: &mut Sql, value: Value, column: &Column) {
+        sql.push(&column.cast).binds.push(Bind::Value(value));
+    }
+
+    fn now(&self) -> &'static str {
+        "CAST(UTC_TIMESTAMP(6) AS CHAR)"
+    }
+
+    fn push_not_after(&self, sql: &mut Sql, column: &Column, micros: i64) {
+        sql.push("t.").name(&column.name).push(" <= CAST(").bind(Value::Timestamp(micros)).push(" AS DATETIME(6))");
     }
 
     fn most_rows(&self, columns: usize) -> usize {
@@ -107,7 +139,7 @@ impl Dialect for MySql {
         sql.push("(").list(" UNION ALL ", (1..).zip(rows), |sql, (number, row)| {
             sql.push(&format!("SELECT {number} AS n"));
             for (index, (column, value)) in columns.iter().zip(*row).enumerate() {
-                push_cast(sql.push(", "), column, value).push(&format!(" AS c{index}"));
+                sql.push(", ").bind_exactly(value, column).push(&format!(" AS c{index}"));
             }
             sql
         });
@@ -148,7 +180,7 @@ impl Dialect for MySql {
                 sql.name(&column.name).push(" = ").bind_as(&row[index], column)
             });
             sql.push(" WHERE ").list(" AND ", columns[..key_len].iter().zip(*row), |sql, (column, value)| {
-                push_cast(sql.name(&column.name).push(" = "), column, value)
+                sql.name(&column.name).push(" = ").bind_exactly(value, column)
             });
             sql
         };
@@ -172,15 +204,9 @@ impl Dialect for MySql {
         sql.push("((").list(") OR (", 0..key.len(), |sql, last| {
             sql.list(" AND ", 0..=last, |sql, index| {
                 sql.push(&self.sort_expression(&key[index])).push(if index == last { " > " } else { " = " });
-                push_cast(sql, &key[index], &values[index])
+                sql.bind_exactly(&values[index], &key[index])
             })
         });
         sql.push("))");
     }
-}
-
-/// For comparing. Left to itself, the server compares a number with text as two floats.
-fn push_cast<'a>(sql: &'a mut Sql, column: &Column, value: &Value) -> &'a mut Sql {
-    sql.push(&column.cast).binds.push(Bind::Value(value.clone()));
-    sql
 }

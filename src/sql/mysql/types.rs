@@ -2,7 +2,7 @@
 
 use super::MySql;
 use crate::record::{Field, Type, Value};
-use crate::sql::fit::convert;
+use crate::sql::retype;
 use crate::sql::{Column, ColumnType, Dialect};
 
 pub const BITS_CAST: &str = "CAST(CONV(?, 2, 10) AS UNSIGNED)";
@@ -121,7 +121,14 @@ pub fn column(name: String, sql_type: &str, traits: &Traits) -> Column {
         && !traits
             .encoding
             .is_some_and(|(_, collation)| collation.ends_with("nopad_bin") || collation.ends_with("0900_bin"));
-    Column { cast, fraction_digits, is_loose, ..Column::new(name, ColumnType { ty, sql: sql_type.to_owned(), length }) }
+    let comparison = traits.encoding.map_or("utf8mb4", |(charset, _)| charset).to_owned();
+    Column {
+        cast,
+        comparison,
+        fraction_digits,
+        is_loose,
+        ..Column::new(name, ColumnType { ty, sql: sql_type.to_owned(), length })
+    }
 }
 
 /// Most columns are staged as text, so that a row staged after its column was widened is still whole.
@@ -131,7 +138,7 @@ pub fn conform(value: Value, kind: &ColumnType) -> Value {
             format!("{bits:0>0$}", width as usize).into()
         }
         (Value::Bytes(bytes), _) if kind.ty != Type::Bytes => Value::verbatim(Value::Null, Value::Bytes(bytes)),
-        (value, _) => convert(value, &kind.ty).unwrap_or_else(|value| Value::verbatim(Value::Null, value)),
+        (value, _) => retype(value, &kind.ty),
     }
 }
 

@@ -3,12 +3,13 @@ use std::ops::RangeInclusive;
 use async_trait::async_trait;
 use serde::de::IgnoredAny;
 
+use super::facts::Facts;
 use super::{Postgres, catalog, literal, trigger};
 use crate::connector::Result;
 use crate::record::{Type, Value};
 use crate::sql::{
-    Capture, Column, ColumnType, Dialect, Drifted, PublishingLayout, Session, Sql, Staging, Table, TableName,
-    TriggerSpec, adb,
+    Capture, Column, ColumnType, Dialect, Drifted, PublishingLayout, Script, Session, Settlement, Sql, Staging, Table,
+    TableName, TriggerNames, TriggerSpec, WatchSpec, adb,
 };
 
 #[async_trait]
@@ -30,20 +31,36 @@ impl Capture for Postgres {
         format!("CREATE TABLE {} ({slots}, {own}) WITH (vacuum_truncate = off)", self.qualify(name))
     }
 
-    async fn trigger_script(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<Vec<String>> {
-        Ok(trigger::script(spec, &trigger::Facts::read(session, spec).await?))
+    async fn trigger_script(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<Script> {
+        Ok(trigger::for_table(spec, &Facts::read(session, &spec.source.name, None).await?))
     }
 
-    async fn has_triggers(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<bool> {
-        let query =
-            "SELECT 1 FROM asked JOIN pg_trigger ON tgrelid = asked.oid WHERE tgenabled IN ('O', 'A') AND tgname = ";
-        let sql =
-            catalog::about(session, &spec.source.name, query).bind(trigger::row_trigger_name(spec.publishing)).done();
-        Ok(!session.query(sql).await?.is_empty())
+    /// Only the columns that the trigger names matter, so that adding one to a child stops nothing.
+    async fn watch_script(&self, session: &mut Session, watch: &WatchSpec<'_>) -> Result<Script> {
+        let (mut facts, mut joined_to): (Vec<Facts>, &[Column]) = (Vec::new(), &[]);
+        for link in &watch.path {
+            facts.push(
+                Facts::read(
+                    session,
+                    &link.table.name,
+                    Some(&joined_to.iter().chain(link.own_columns).collect::<Vec<_>>()),
+                )
+                .await?,
+            );
+            joined_to = link.parent_columns;
+        }
+        let of_root: Vec<&Column> = joined_to.iter().chain(watch.root.slots.iter().map(|slot| &slot.column)).collect();
+        facts.push(Facts::read(session, &watch.root.source.name, Some(&of_root)).await?);
+        Ok(trigger::for_watch(watch, &facts))
     }
 
-    fn removal_script(&self, _source: &TableName, publishing: &TableName) -> Vec<String> {
-        trigger::removal_script(publishing)
+    fn removal_script(&self, _table: &TableName, names: &TriggerNames) -> Vec<String> {
+        trigger::removal_script(names)
+    }
+
+    async fn triggers_on(&self, session: &mut Session, table: &TableName) -> Result<Vec<Value>> {
+        let query = "SELECT tgname FROM asked JOIN pg_trigger ON tgrelid = asked.oid WHERE tgenabled IN ('O', 'A')";
+        Ok(session.query(catalog::about(session, table, query)).await?.concat())
     }
 
     fn begin_exclusive(&self, source: &TableName, _publishing: &TableName) -> String {
@@ -54,34 +71,38 @@ impl Capture for Postgres {
         "BEGIN ISOLATION LEVEL REPEATABLE READ".to_owned()
     }
 
-    fn settle(&self, layout: &PublishingLayout, runs: &[RangeInclusive<i64>], latest: i64) -> Vec<Sql> {
+    fn settle(
+        &self,
+        layout: &PublishingLayout,
+        runs: &[RangeInclusive<i64>],
+        latest: i64,
+        how: Settlement,
+    ) -> Vec<Sql> {
         let bounds: Vec<[Value; 2]> =
             runs.iter().map(|run| [Value::Int(*run.start()), Value::Int(*run.end())]).collect();
         let bounds: Vec<&[Value]> = bounds.iter().map(|pair| &pair[..]).collect();
-        let mut sql = Sql::new(&Self, "DELETE FROM ");
-        self.push_rows(
-            sql.rows_of(&layout.table).push(" USING "),
-            &[layout.sequence.clone(), layout.sequence.clone()],
-            &bounds,
-        );
-        sql.push(" WHERE t.")
-            .name(&layout.sequence.name)
-            .push(" BETWEEN r.c0 AND r.c1 AND t.")
-            .name(&layout.timestamp.name);
+        let mut sql = Sql::new(&Self, "");
+        match how {
+            Settlement::Mark => {
+                sql.push("UPDATE ").rows_of(&layout.table).push(" SET ").name(&layout.status.name).push(" = 'C' FROM ")
+            }
+            _ => sql.push("DELETE FROM ").rows_of(&layout.table).push(" USING "),
+        };
+        self.push_rows(&mut sql, &[layout.sequence.clone(), layout.sequence.clone()], &bounds);
         // A plan made while the table was empty would scan all of it for each run.
-        sql.plan_each_time = true;
-        vec![sql.push(" <= ").bind_as(&Value::Instant(latest), &layout.timestamp).done()]
+        sql.push(" WHERE t.").name(&layout.sequence.name).push(" BETWEEN r.c0 AND r.c1 AND ").plan_each_time = true;
+        vec![layout.push_may_settle(&mut sql, latest, how).done()]
     }
 
-    fn now(&self) -> &'static str {
-        "clock_timestamp()"
+    fn change_token(&self) -> &'static str {
+        "SELECT pg_current_snapshot()::text"
     }
 
     fn decode_drift(&self, text: &str) -> Option<Drifted> {
-        let (as_json, row, before): (String, String, Option<String>) = serde_json::from_str(text).ok()?;
+        let (as_json, row, other): (String, String, Option<String>) = serde_json::from_str(text).ok()?;
         let members: indexmap::IndexMap<String, IgnoredAny> = serde_json::from_str(&as_json).ok()?;
-        let before = before.map_or(Some(None), |before| literal::parse_row(&before).map(Some))?;
-        Some(Drifted { names: members.into_keys().collect(), values: literal::parse_row(&row)?, before })
+        let other = other.map_or(Some(None), |other| literal::parse_row(&other).map(Some))?;
+        Some(Drifted { names: members.into_keys().collect(), values: literal::parse_row(&row)?, other })
     }
 
     /// A row's text form pads `character(n)`, which the cast to text that we otherwise read does not.

@@ -25,14 +25,15 @@ pub async fn describe(session: &mut Session, table: &TableName) -> Result<Option
     let kind = match kind.as_str() {
         Some("r") => TableKind::Plain,
         Some("p") => TableKind::Partitioned,
-        _ => TableKind::View,
+        Some("v") => TableKind::View,
+        _ => TableKind::Other,
     };
     let (columns, unique_keys) = (columns(session, &name).await?, unique_keys(session, &name).await?);
-    Ok(Some(Table { kind, columns, unique_keys, foreign_keys: foreign_keys(session, &name).await?, name }))
+    Ok(Some(Table { kind, query: None, columns, unique_keys, foreign_keys: foreign_keys(session, &name).await?, name }))
 }
 
 /// Domains are followed down to their base type, which is what values are read and written as.
-async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>> {
+pub async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>> {
     let query = ", typed AS (
             SELECT a.attnum, a.atttypid AS type, a.atttypmod AS modifier, a.attnotnull AS required, a.atthasdef AS defaulted
             FROM asked JOIN pg_attribute a ON a.attrelid = asked.oid WHERE a.attnum > 0 AND NOT a.attisdropped

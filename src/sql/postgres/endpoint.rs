@@ -1,17 +1,20 @@
 //! From a libpq or JDBC URL to a connection that is set up for us.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use sqlx::postgres::{PgConnectOptions, PgSslMode};
+use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions, PgSslMode};
 use sqlx::{ConnectOptions, Row};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
 
 use super::driver::{PostgresDriver, classify};
 use crate::connector::{Fault, Result};
-use crate::sql::Purpose;
 use crate::sql::dialect::{Endpoint, Login};
 use crate::sql::server_url::ServerUrl;
 use crate::sql::session::Driver;
+use crate::sql::{Alerts, Purpose};
 
 /// Below the default `deadlock_timeout`, so that in a deadlock with the application it is we who give way.
 pub const SHORT_LOCK_WAIT_MS: u32 = 500;
@@ -80,10 +83,13 @@ impl Servers {
         Ok(Self { url, options })
     }
 
-    async fn connect_to(&self, host: &str, port: u16) -> Result<PostgresDriver> {
+    fn options_for(&self, host: &str, port: u16) -> PgConnectOptions {
         let options = self.options.clone().port(port);
-        let options = if host.starts_with('/') { options.socket(host) } else { options.host(host) };
-        let mut connection = options.connect().await.map_err(classify)?;
+        if host.starts_with('/') { options.socket(host) } else { options.host(host) }
+    }
+
+    async fn connect_to(&self, host: &str, port: u16) -> Result<PostgresDriver> {
+        let mut connection = self.options_for(host, port).connect().await.map_err(classify)?;
         let standby = sqlx::query("SELECT pg_is_in_recovery()").fetch_one(&mut connection).await.map_err(classify)?;
         if standby.try_get(0).map_err(classify)? {
             return Err(Fault::Unavailable.error("the server is a standby, and takes no writes"));
@@ -105,6 +111,31 @@ impl Endpoint for Servers {
         Ok(Box::new(driver))
     }
 
+    async fn listen(&self, channels: &[&str]) -> Result<Option<Alerts>> {
+        let primary = self
+            .url
+            .first_to_answer(|host, port| async move {
+                self.connect_to(host, port).await.map(|_| self.options_for(host, port))
+            })
+            .await?;
+        let pool =
+            PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None).connect_lazy_with(primary);
+        let mut listener = PgListener::connect_with(&pool).await.map_err(classify)?;
+        listener.listen_all(channels.iter().copied()).await.map_err(classify)?;
+        let (woken, mut listening) = (Arc::new(Notify::new()), JoinSet::new());
+        let wake = woken.clone();
+        listening.spawn(async move {
+            loop {
+                // It connects again by itself. What was missed meanwhile is found by the poll that this starts.
+                if listener.try_recv().await.is_err() {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                wake.notify_one();
+            }
+        });
+        Ok(Some(Alerts { woken, _listening: listening }))
+    }
+
     fn address(&self) -> String {
         self.url.address()
     }
@@ -119,7 +150,8 @@ fn session_settings(purpose: Purpose, timeout: Duration) -> String {
         Purpose::Capture => format!(
             "SET lock_timeout = {SHORT_LOCK_WAIT_MS}; SET enable_seqscan = off; SET enable_bitmapscan = off; SET row_security = off;"
         ),
-        Purpose::Apply => String::new(),
+        Purpose::Query => format!("SET lock_timeout = {SHORT_LOCK_WAIT_MS};"),
+        Purpose::Apply => format!("SET {} = 'on';", super::trigger::APPLYING),
     };
     // The idle limit frees the locks of a frozen worker. A commit that a crash could undo would repeat rows.
     format!(

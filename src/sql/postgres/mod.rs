@@ -4,6 +4,7 @@ mod capture;
 mod catalog;
 mod driver;
 mod endpoint;
+mod facts;
 mod literal;
 mod trigger;
 mod types;
@@ -15,7 +16,9 @@ use async_trait::async_trait;
 
 use super::dialect::{Endpoint, Login};
 use super::statement::Bind;
-use super::{Capture, Column, ColumnType, Dialect, OnConflict, Session, Sql, Table, TableKind, TableName, rows};
+use super::{
+    Capture, Column, ColumnType, Dialect, Lexicon, OnConflict, Session, Sql, Table, TableKind, TableName, rows,
+};
 use crate::connector::Result;
 use crate::record::{Field, Type, Value};
 
@@ -47,6 +50,20 @@ impl Dialect for Postgres {
         catalog::describe(session, table).await
     }
 
+    async fn describe_query(&self, session: &mut Session, query: &str) -> Result<Vec<Column>> {
+        session.script(&format!("BEGIN; CREATE TEMPORARY VIEW rowferry_query AS {query}")).await?;
+        let columns = catalog::columns(
+            session,
+            &TableName { schema: Some("pg_temp".to_owned()), name: "rowferry_query".to_owned() },
+        )
+        .await?;
+        session.rollback().await.map(|()| columns)
+    }
+
+    fn lexicon(&self) -> Lexicon {
+        Lexicon { is_postgres_like: true, ..Lexicon::default() }
+    }
+
     async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>> {
         catalog::list_tables(session).await
     }
@@ -65,7 +82,7 @@ impl Dialect for Postgres {
 
     /// The locks come before the snapshot, because a table that is rewritten after it would look empty.
     fn begin_snapshot(&self, tables: &[&TableName]) -> String {
-        let names = super::capture::join(tables, ", ", |table| self.qualify(table));
+        let names = super::triggers::join(tables, ", ", |table| self.qualify(table));
         format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {names} IN ACCESS SHARE MODE")
     }
 
@@ -100,6 +117,14 @@ impl Dialect for Postgres {
         if let Some(column) = column.filter(|_| oid == wire::TEXT) {
             sql.push("::").push(&column.cast);
         }
+    }
+
+    fn now(&self) -> &'static str {
+        "clock_timestamp()"
+    }
+
+    fn push_not_after(&self, sql: &mut Sql, column: &Column, micros: i64) {
+        sql.push("t.").name(&column.name).push(" <= ").bind_as(&Value::Instant(micros), column);
     }
 
     fn most_rows(&self, _columns: usize) -> usize {

@@ -1,166 +1,54 @@
-//! Writes the trigger function that stages a table's changes.
+//! Writes the trigger functions that stage a table's changes.
+//!
+//! Each checks the shape of the tables that it names. The planner folds the check to a constant, and `ALTER TABLE`
+//! makes it plan again. Statements that name columns are reached only while the check holds, so no change to a
+//! table can make the application's write fail.
 
-use super::{Postgres, catalog, literal};
-use crate::connector::{Fault, Result};
-use crate::record::Value;
-use crate::sql::capture::{join, object_name};
-use crate::sql::{Capture, Dialect, Opcode, Session, Slot, TableName, TriggerSpec, adb};
+use super::facts::{Facts, shape_query};
+use super::{Postgres, literal};
+use crate::sql::triggers::{columns_of, join};
+use crate::sql::{Capture, Column, Dialect, Events, Opcode, Script, Table, TriggerNames, TriggerSpec, WatchSpec, adb};
 
 const FIXED_PATH: &str = "SET search_path = pg_catalog, pg_temp";
-
-/// What the triggers depend on besides the table's columns.
-pub struct Facts {
-    oid: i64,
-    /// What the shape function returns for the table as it is now.
-    shape: String,
-    /// The application's own triggers may rewrite a row before ours sees it.
-    has_other_triggers: bool,
-    /// Only an owner can make a trigger fire for replicated writes.
-    is_owner: bool,
-    has_unlogged_sequences: bool,
-    partitions: Vec<String>,
-}
-
-/// A digest of the table's name and columns.
-///
-/// A transaction with an old snapshot sees old catalog rows, but with `xmax` set. Then there is no digest.
-fn shape_query(oid: &str) -> String {
-    format!(
-        "SELECT md5(concat_ws(';', min(c.relnamespace::regnamespace::text), min(c.relname::text), \
-             string_agg(concat_ws(',', a.attname, a.atttypid, a.atttypmod), ';' ORDER BY a.attnum))) \
-         FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid WHERE c.oid = {oid} AND a.attnum > 0 AND NOT a.attisdropped \
-         HAVING current_setting('transaction_isolation') = 'read committed' OR bool_and(c.xmax::text = '0' AND a.xmax::text = '0')"
-    )
-}
-
-impl Facts {
-    pub async fn read(session: &mut Session, spec: &TriggerSpec<'_>) -> Result<Self> {
-        // Type bits: 2 is BEFORE. A BEFORE trigger changes NEW itself, so ours sees its work.
-        let query = format!(
-            "SELECT asked.oid::int8, ({}), EXISTS (SELECT FROM pg_trigger g JOIN pg_proc p ON p.oid = g.tgfoid
-                    WHERE g.tgrelid IN (SELECT asked.oid UNION SELECT relid FROM pg_partition_tree(asked.oid))
-                    AND NOT g.tgisinternal AND g.tgtype & 2 = 0 AND p.prosrc NOT LIKE '%{}%'),
-                (SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = asked.oid),
-                current_setting('server_version_num')::int >= 150000,
-                (SELECT json_agg(format('%s.%I', c.relnamespace::regnamespace, c.relname) ORDER BY c.oid)::text
-                    FROM pg_partition_tree(asked.oid) p JOIN pg_class c ON c.oid = p.relid WHERE p.level > 0 AND c.relkind = 'r')
-             FROM asked",
-            shape_query("asked.oid"),
-            adb::DRIFT,
-        );
-        let row = session.query_array(catalog::about(session, &spec.source.name, &query)).await?.pop();
-        let Some([Value::Int(oid), Value::Text(shape), others, owner, unlogged, partitions]) = row else {
-            return Err(Fault::Outdated.error(format!("{} was dropped or renamed", spec.source.name)));
-        };
-        let yes = Value::Boolean(true);
-        let partitions = serde_json::from_str(partitions.as_str().unwrap_or_default()).unwrap_or_default();
-        Ok(Self {
-            oid,
-            shape,
-            has_other_triggers: others == yes,
-            is_owner: owner == yes,
-            has_unlogged_sequences: unlogged == yes,
-            partitions,
-        })
-    }
-}
-
-pub fn row_trigger_name(publishing: &TableName) -> String {
-    object_name(publishing, "_rows").name
-}
+/// A sink's session has this setting.
+pub const APPLYING: &str = "rowferry.applying";
 
 /// The trigger function, its two helpers, and the scratch sequence.
-fn objects(publishing: &TableName) -> [String; 4] {
-    ["_stage", "_shape", "_drift", "_lastval"].map(|suffix| Postgres.qualify(&object_name(publishing, suffix)))
+fn objects(names: &TriggerNames) -> [String; 4] {
+    ["stage", "shape", "drift", "lastval"].map(|role| Postgres.qualify(&names.of(role)))
 }
 
 /// The triggers go with their function, wherever their table has moved.
-pub fn removal_script(publishing: &TableName) -> Vec<String> {
-    let [stage, shape, drift, scratch] = objects(publishing);
+pub fn removal_script(names: &TriggerNames) -> Vec<String> {
+    let [stage, shape, drift, scratch] = objects(names);
     vec![
         format!("DROP FUNCTION IF EXISTS {stage}, {shape}, {drift} CASCADE"),
         format!("DROP SEQUENCE IF EXISTS {scratch}"),
     ]
 }
 
-pub fn script(spec: &TriggerSpec, facts: &Facts) -> Vec<String> {
-    let [stage, shape, drift, scratch] = objects(spec.publishing);
-    let text_forms = join(literal::TEXT_FORM_SETTINGS, " ", |setting| format!("SET {setting}"));
-    let stages_text = spec.slots.iter().any(|slot| Postgres.staging(spec.source, &slot.column).as_text);
-    let drift_body =
-        "BEGIN RETURN json_build_array(row_to_json($1)::text, $1::text, CASE WHEN $3 THEN $2::text END)::text; END";
-
-    let mut script = vec![
-        format!(
-            "CREATE {}SEQUENCE IF NOT EXISTS {scratch} MINVALUE {} CYCLE",
-            if facts.has_unlogged_sequences { "UNLOGGED " } else { "" },
-            i64::MIN
-        ),
-        format!("GRANT USAGE ON SEQUENCE {scratch} TO PUBLIC"),
-        format!(
-            "CREATE OR REPLACE FUNCTION {shape}(regclass) RETURNS text LANGUAGE sql IMMUTABLE {FIXED_PATH} AS {}",
-            literal::string(&shape_query("$1"))
-        ),
-        format!(
-            "CREATE OR REPLACE FUNCTION {drift}(record, record, boolean) RETURNS text LANGUAGE plpgsql {FIXED_PATH} {text_forms} AS {}",
-            literal::string(drift_body)
-        ),
-        format!(
-            "CREATE OR REPLACE FUNCTION {stage}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {FIXED_PATH} {} AS {}",
-            if stages_text { &text_forms } else { "" },
-            literal::string(&function_body(spec, facts, &shape, &drift, &scratch))
-        ),
-        // Otherwise anyone could attach it to a table of their own, and stage what they like.
-        format!("REVOKE ALL ON FUNCTION {stage}() FROM PUBLIC"),
-    ];
-    let source = Postgres.qualify(&spec.source.name);
-    let mut attach = |table: &str, name: &str, when: &str, each: &str| {
-        let name = Postgres.quote(name);
-        script.push(format!(
-            "CREATE OR REPLACE TRIGGER {name} {when} ON {table} FOR EACH {each} EXECUTE FUNCTION {stage}()"
-        ));
-        script.extend(facts.is_owner.then(|| format!("ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}")));
-    };
-    let events = if spec.key.is_empty() { "AFTER INSERT" } else { "AFTER INSERT OR UPDATE OR DELETE" };
-    attach(&source, &row_trigger_name(spec.publishing), events, "ROW");
-    for table in [&source].into_iter().chain(&facts.partitions) {
-        attach(table, &object_name(spec.publishing, "_truncate").name, "BEFORE TRUNCATE", "STATEMENT");
-    }
-    script
-}
-
-/// The planner folds the shape check to a constant, and `ALTER TABLE` makes it plan again. Statements that name
-/// columns are reached only while the check holds, so no change to the table can make the application's write fail.
-///
-/// Drawing our sequence changes what `lastval()` returns, so a scratch sequence is left holding the old value.
-fn function_body(spec: &TriggerSpec, facts: &Facts, shape: &str, drift: &str, scratch: &str) -> String {
-    let into_drift = format!("INSERT INTO {} ({}, {})", Postgres.qualify(spec.publishing), adb::DRIFT, adb::OPCODE);
+pub fn for_table(spec: &TriggerSpec, facts: &Facts) -> Script {
+    let [_, shape, drift, _] = objects(&spec.names);
+    let into_drift =
+        format!("INSERT INTO {} ({}, {})", Postgres.qualify(&spec.names.publishing), adb::DRIFT, adb::OPCODE);
     let [insert, update, delete] = [Opcode::Insert, Opcode::Update, Opcode::Delete].map(|opcode| opcode as u8);
     // A partition with this trigger stages its own rows.
     let truncated = "FROM %s t WHERE t.tableoid = $1 OR t.tableoid IN (SELECT relid FROM pg_partition_tree($1) EXCEPT SELECT tgrelid FROM pg_trigger WHERE tgname = $2)";
-    let truncate = |head: String| {
-        if spec.key.is_empty() {
-            return "NULL;".to_owned();
-        }
-        format!(
+    let truncate = |head: String| match spec.events.delete {
+        true => format!(
             "EXECUTE {} || format({}, tg_relid::regclass) USING tg_relid, tg_name;",
             literal::string(&head),
             literal::string(truncated)
-        )
+        ),
+        false => "NULL;".to_owned(),
     };
-    // Under a deferrable key, one row can take a key before another has left it.
-    let has_deferrable_key = spec.source.unique_keys.iter().any(|key| key.deferrable);
-    let scratch = literal::string(scratch);
-    format!(
-        "#variable_conflict use_variable
-DECLARE
-    application_id bigint;
-BEGIN
-    BEGIN
-        application_id := lastval();
-    EXCEPTION WHEN object_not_in_prerequisite_state OR insufficient_privilege THEN
-    END;
-    IF {shape}('{oid}'::regclass) = '{digest}' THEN
+    let deleted_keys = format!(
+        "{} SELECT {} ",
+        spec.insert_into(&Postgres, &spec.of_deleted, &[]),
+        spec.values(&Postgres, &spec.of_deleted, "t", delete)
+    );
+    let work = format!(
+        "IF {guard} THEN
         IF tg_op = 'TRUNCATE' THEN
             {truncate_typed}
         {typed}
@@ -170,79 +58,193 @@ BEGIN
     ELSIF tg_op = 'DELETE' THEN
         {into_drift} VALUES ({drift}(old, old, false), {delete});
     ELSIF tg_op = 'UPDATE' THEN
-        {into_drift} VALUES ({drift}(new, old, true), {update});
+        {into_drift} VALUES ({drift}(old, new, true), {delete}), ({drift}(new, old, true), {update});
     ELSE
         {into_drift} VALUES ({drift}(new, new, false), {insert});
-    END IF;
-    IF application_id IS NOT NULL THEN
-        PERFORM nextval({scratch}), setval({scratch}, application_id);
-    END IF;
+    END IF;",
+        guard = facts.guard(&shape),
+        truncate_typed = truncate(deleted_keys),
+        truncate_drifted = truncate(format!("{into_drift} SELECT {drift}(t.*, t.*, false), {delete} ")),
+        typed = typed_branches(spec, facts),
+    );
+    let body =
+        "BEGIN RETURN json_build_array(row_to_json($1)::text, $1::text, CASE WHEN $3 THEN $2::text END)::text; END";
+    let helper = format!(
+        "CREATE OR REPLACE FUNCTION {drift}(record, record, boolean) RETURNS text LANGUAGE plpgsql {FIXED_PATH} {} AS {}",
+        text_forms(),
+        literal::string(body)
+    );
+    let mut script = attach(spec, &spec.names, spec.source, facts, spec.events, &work);
+    script.statements.insert(0, helper);
+    script.circumstances.extend(facts.has_other_triggers.then(|| "other triggers".to_owned()));
+    script
+}
+
+/// While a join column differs nothing is staged. The rebuild that follows publishes every row again.
+pub fn for_watch(watch: &WatchSpec, facts: &[Facts]) -> Script {
+    let [_, shape, ..] = objects(&watch.names);
+    let into = watch.root.insert_into(&Postgres, &watch.root.slots, &[]);
+    let stage =
+        |row: &str, from| format!("{into} {};", watch.references(&Postgres, row, from, |column| &column.comparison));
+    let work = format!(
+        "IF {guard} THEN
+        IF tg_op = 'TRUNCATE' THEN
+            {all}
+        ELSIF tg_op = 'DELETE' OR tg_op = 'UPDATE' AND NOT {unmoved} THEN
+            {old}
+        END IF;
+        IF tg_op IN ('INSERT', 'UPDATE') THEN
+            {new}
+        END IF;
+    END IF;",
+        guard = join(facts, " AND ", |facts| facts.guard(&shape)),
+        all = stage("c", Some(format!("{} AS c", Postgres.qualify(&watch.table().name)))),
+        unmoved = are_same(watch.path[0].own_columns, "old", "new"),
+        old = stage("old", None),
+        new = stage("new", None),
+    );
+    attach(watch.root, &watch.names, watch.table(), &facts[0], Events::ALL, &work)
+}
+
+fn text_forms() -> String {
+    join(literal::TEXT_FORM_SETTINGS, " ", |setting| format!("SET {setting}"))
+}
+
+fn attach(
+    spec: &TriggerSpec,
+    names: &TriggerNames,
+    table: &Table,
+    facts: &Facts,
+    events: Events,
+    work: &str,
+) -> Script {
+    let [stage, shape, _, scratch] = objects(names);
+    let stages_text = spec.slots.iter().any(|slot| Postgres.staging(spec.source, &slot.column).as_text);
+    let mut statements = vec![
+        format!(
+            "CREATE {}SEQUENCE IF NOT EXISTS {scratch} MINVALUE {} CYCLE",
+            if facts.has_unlogged_sequences { "UNLOGGED " } else { "" },
+            i64::MIN
+        ),
+        format!("GRANT USAGE ON SEQUENCE {scratch} TO PUBLIC"),
+        format!(
+            "CREATE OR REPLACE FUNCTION {shape}(regclass, text[]) RETURNS text LANGUAGE sql IMMUTABLE {FIXED_PATH} AS {}",
+            literal::string(&shape_query("$1", "$2"))
+        ),
+        format!(
+            "CREATE OR REPLACE FUNCTION {stage}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {FIXED_PATH} {} AS {}",
+            if stages_text { text_forms() } else { String::new() },
+            literal::string(&function_body(spec, &scratch, work))
+        ),
+        // Otherwise anyone could attach it to a table of their own, and stage what they like.
+        format!("REVOKE ALL ON FUNCTION {stage}() FROM PUBLIC"),
+    ];
+    let mut create = |table: &str, role: &str, when: &str, each: &str| {
+        let name = Postgres.quote(&names.of(role).name);
+        statements.push(format!(
+            "CREATE OR REPLACE TRIGGER {name} {when} ON {table} FOR EACH {each} EXECUTE FUNCTION {stage}()"
+        ));
+        statements.extend(facts.is_owner.then(|| format!("ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}")));
+    };
+    let table = Postgres.qualify(&table.name);
+    let staged = events.each().into_iter().filter(|(_, is_staged)| *is_staged);
+    create(&table, "rows", &format!("AFTER {}", join(staged, " OR ", |(event, _)| event.to_owned())), "ROW");
+    for table in [&table].into_iter().chain(&facts.partitions) {
+        create(table, "truncate", "BEFORE TRUNCATE", "STATEMENT");
+    }
+    Script { statements, triggers: ["rows", "truncate"].map(|role| names.of(role).name).into(), ..Script::default() }
+}
+
+/// Drawing our sequence changes what `lastval()` returns, so a scratch sequence is left holding the old value.
+/// A session that has drawn none gets 0, so that only its first row pays for the exception.
+fn function_body(spec: &TriggerSpec, scratch: &str, work: &str) -> String {
+    let scratch = literal::string(scratch);
+    let pass_over = format!("IF current_setting('{APPLYING}', true) = 'on' THEN RETURN NULL; END IF;");
+    let notify = format!("PERFORM pg_notify({}, '');", literal::string(&spec.names.publishing.name));
+    format!(
+        "#variable_conflict use_variable
+DECLARE
+    application_id bigint;
+BEGIN
+    {}
+    BEGIN
+        application_id := lastval();
+    EXCEPTION WHEN object_not_in_prerequisite_state OR insufficient_privilege THEN
+    END;
+    {work}
+    {}
+    application_id := setval({scratch}, coalesce(application_id, 0) + 0 * nextval({scratch}));
     RETURN NULL;
 END",
-        oid = facts.oid,
-        digest = facts.shape,
-        truncate_typed = truncate(format!(
-            "{} SELECT {} ",
-            spec.insert_into(&Postgres, &spec.key),
-            values(spec, &spec.key, "t", Opcode::Delete)
-        )),
-        truncate_drifted = truncate(format!("{into_drift} SELECT {drift}(t.*, t.*, false), {delete} ")),
-        typed = typed_branches(spec, !spec.key.is_empty() && (facts.has_other_triggers || has_deferrable_key)),
+        if spec.loop_detection { &pass_over } else { "" },
+        if spec.notify { &notify } else { "" },
     )
 }
 
-fn values(spec: &TriggerSpec, slots: &[Slot], row: &str, opcode: Opcode) -> String {
-    spec.values(&Postgres, slots, row, opcode as u8)
+/// Byte for byte, whatever the types.
+fn are_same(columns: &[Column], left: &str, right: &str) -> String {
+    let row = |name: &str| join(columns, ", ", |column| format!("{name}.{}", Postgres.quote(&column.name)));
+    format!("record_image_eq(ROW({}), ROW({}))", row(left), row(right))
 }
 
-/// With `read_again`, what is staged is the row that has the key now, or a delete if none has.
-fn typed_branches(spec: &TriggerSpec, read_again: bool) -> String {
-    let key_of = |row: &str| {
-        format!("ROW({})", join(&spec.key, ", ", |slot| format!("{row}.{}", Postgres.quote(&slot.column.name))))
-    };
-    let as_given = |row: &str, opcode| {
-        let slots = if opcode == Opcode::Delete { &spec.key } else { &spec.slots };
-        format!("{} VALUES ({});", spec.insert_into(&Postgres, slots), values(spec, slots, row, opcode))
-    };
-    let stage = |row: &str, opcode| {
-        if !read_again {
+fn typed_branches(spec: &TriggerSpec, facts: &Facts) -> String {
+    let as_given = |row: &str, opcode| spec.stage(&Postgres, row, opcode) + ";";
+    let identity = columns_of(&spec.identity);
+    // The application's own triggers may have rewritten the row. Then what is staged is the row that has the key now.
+    let read_again_if = |is_in_doubt: bool, row: &str, opcode| {
+        if !is_in_doubt || spec.by_reference || spec.events != Events::ALL {
             return as_given(row, opcode);
         }
         let same_key = join(&spec.key, " AND ", |slot| {
             format!("t.{0} {1} {row}.{0}", Postgres.quote(&slot.column.name), slot.column.comparison)
         });
-        let found_as = if opcode == Opcode::Delete { Opcode::Upsert } else { opcode };
         let has_null_key =
             join(&spec.key, " OR ", |slot| format!("{row}.{} IS NULL", Postgres.quote(&slot.column.name)));
         format!(
-            "{} SELECT {} FROM {}{} t WHERE {same_key} AND record_image_eq({}, {});
+            "{} SELECT {} FROM {}{} t WHERE {same_key} AND {};
             IF found THEN NULL; ELSIF {has_null_key} THEN {} ELSE {} END IF;",
-            spec.insert_into(&Postgres, &spec.slots),
-            values(spec, &spec.slots, "t", found_as),
+            spec.insert_into(&Postgres, &spec.slots, &[]),
+            spec.values(
+                &Postgres,
+                &spec.slots,
+                "t",
+                if opcode == Opcode::Delete { Opcode::Upsert } else { opcode } as u8
+            ),
             Postgres.only(spec.source),
             Postgres.qualify(&spec.source.name),
-            key_of("t"),
-            key_of(row),
+            are_same(&identity, "t", row),
             as_given(row, opcode),
             as_given(row, Opcode::Delete),
         )
     };
+    let stage = |row: &str, opcode| read_again_if(facts.has_other_triggers, row, opcode);
     let inserted = stage("new", Opcode::Insert);
-    if spec.key.is_empty() {
-        return format!("ELSE\n            {inserted}");
+    let mut branches: Vec<(String, String)> = Vec::new();
+    for event in ["insert", "update"] {
+        branches.extend(
+            spec.is_marked(&Postgres, event)
+                .map(|marked| (format!("tg_op = '{}' AND {marked}", event.to_uppercase()), "NULL;".to_owned())),
+        );
     }
-    let (updated, deleted) = (stage("new", Opcode::Update), stage("old", Opcode::Delete));
-    format!(
-        "ELSIF tg_op = 'INSERT' THEN
-            {inserted}
-        ELSIF tg_op = 'DELETE' THEN
-            {deleted}
-        ELSIF record_image_eq({}, {}) THEN
-            {updated}
-        ELSE
-            {deleted}
-            {inserted}",
-        key_of("old"),
-        key_of("new")
-    )
+    branches.push(("tg_op = 'INSERT'".to_owned(), inserted.clone()));
+    if !spec.key.is_empty() {
+        let deleted = stage("old", Opcode::Delete);
+        // With no unique index, another row of the statement may have taken the key that this one leaves.
+        let left = read_again_if(
+            facts.has_other_triggers || spec.source.unique_key_on(&columns_of(&spec.key)).is_none(),
+            "old",
+            Opcode::Delete,
+        );
+        let is_wanted = if spec.update_columns.is_empty() {
+            "true".to_owned()
+        } else {
+            format!("NOT {}", are_same(&spec.update_columns, "old", "new"))
+        };
+        branches.extend([
+            ("tg_op = 'DELETE'".to_owned(), deleted),
+            (format!("NOT {}", are_same(&identity, "old", "new")), format!("{left}\n            {inserted}")),
+            (is_wanted, stage("new", Opcode::Update)),
+        ]);
+    }
+    join(branches, "\n        ", |(condition, work)| format!("ELSIF {condition} THEN\n            {work}"))
 }

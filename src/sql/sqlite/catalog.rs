@@ -81,7 +81,14 @@ pub async fn describe(session: &mut Session, table: &TableName) -> Result<Option
     });
 
     let kind = if kind.as_str() == Some("table") { TableKind::Plain } else { TableKind::View };
-    Ok(Some(Table { name: named(&name), kind, columns, unique_keys, foreign_keys: foreign_keys.collect() }))
+    Ok(Some(Table {
+        name: named(&name),
+        kind,
+        query: None,
+        columns,
+        unique_keys,
+        foreign_keys: foreign_keys.collect(),
+    }))
 }
 
 pub async fn list_tables(session: &mut Session) -> Result<Vec<(TableName, bool)>> {
@@ -94,4 +101,14 @@ pub async fn fingerprint(session: &mut Session, tables: &[TableName]) -> Result<
     let mut sql = session.sql("SELECT group_concat(sql, ';' ORDER BY name) FROM sqlite_schema WHERE tbl_name COLLATE NOCASE IN (SELECT value FROM json_each(");
     sql.bind(names.to_json()).push("))");
     Ok(text(&session.query_value(sql).await?))
+}
+
+/// A column keeps its declared type through a view. An expression has none.
+pub async fn describe_query(session: &mut Session, query: &str) -> Result<Vec<Column>> {
+    session.script(&format!("CREATE TEMPORARY VIEW rowferry_query AS {query}")).await?;
+    let rows = session
+        .query_array(session.sql("SELECT name, type FROM pragma_table_xinfo('rowferry_query', 'temp') ORDER BY cid"))
+        .await?;
+    session.script("DROP VIEW temp.rowferry_query").await?;
+    Ok(rows.iter().map(|[name, declared]| Column::new(text(name), types::column_type(&text(declared)))).collect())
 }

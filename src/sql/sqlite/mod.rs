@@ -39,6 +39,10 @@ impl Dialect for Sqlite {
         catalog::describe(session, table).await
     }
 
+    async fn describe_query(&self, session: &mut Session, query: &str) -> Result<Vec<Column>> {
+        catalog::describe_query(session, query).await
+    }
+
     async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>> {
         catalog::list_tables(session).await
     }
@@ -79,6 +83,16 @@ impl Dialect for Sqlite {
 
     fn bind(&self, sql: &mut Sql, value: Value, _column: Option<&Column>) {
         sql.push("?").binds.push(Bind::Value(value));
+    }
+
+    fn now(&self) -> &'static str {
+        "strftime('%Y-%m-%d %H:%M:%f', 'now')"
+    }
+
+    /// As text, two spellings of a time would not compare.
+    fn push_not_after(&self, sql: &mut Sql, column: &Column, micros: i64) {
+        sql.push("CASE WHEN typeof(t.").name(&column.name).push(") = 'text' THEN julianday(t.").name(&column.name);
+        sql.push(") <= julianday(").bind(Value::Timestamp(micros)).push(") END");
     }
 
     fn most_rows(&self, columns: usize) -> usize {

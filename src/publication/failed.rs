@@ -1,0 +1,129 @@
+//! Rows that cannot be published: they are marked `F` with the reason, until somebody retries them.
+
+use super::install::{self, Installed};
+use super::position::Position;
+use super::selection::Selected;
+use super::share::Buckets;
+use super::staged::{Outcome, StagedRows};
+use crate::connector::{Error, Result};
+use crate::record::{Op, Value};
+use crate::sql::rows::{self, Matching};
+use crate::sql::{Opcode, PublishingLayout, Session, Sql, Status, adb, fit_for_join};
+
+fn with_sequence(sql: &mut Sql, layout: &PublishingLayout, sequence: i64) -> Sql {
+    sql.push(" WHERE ").name(&layout.sequence.name).push(" = ").bind(sequence).done()
+}
+
+pub async fn mark(session: &mut Session, layout: &PublishingLayout, sequence: i64, reason: &str) -> Result<()> {
+    let mut sql = session.sql("UPDATE ");
+    sql.table(&layout.table.name).push(" SET ").name(&layout.status.name).push(" = 'F'");
+    if let Some(column) = &layout.error {
+        sql.push(", ").name(&column.name).push(" = ").bind(reason.replace('\0', "\\0"));
+    }
+    session.execute(with_sequence(&mut sql, layout, sequence)).await.map(drop)
+}
+
+/// Stages the row that has `key` as it is now: waiting, or failed for a reason. Returns whether there is one.
+pub async fn stage_current<'a>(
+    session: &mut Session,
+    selected: &Selected,
+    installed: &Installed,
+    key: impl Iterator<Item = &'a Value>,
+    failure: Option<&str>,
+) -> Result<bool> {
+    if !installed.state.is_generated {
+        return Err(Error::setup(format!(
+            "a row of {} cannot be published ({}), and its publishing table is not ours to note that in",
+            selected.table.name,
+            failure.unwrap_or_default()
+        )));
+    }
+    let dialect = session.dialect;
+    let tuple: Vec<Value> =
+        key.zip(&selected.key).map(|(value, column)| fit_for_join(dialect, value, column)).collect();
+    if tuple.len() < selected.key.len() {
+        return Ok(false);
+    }
+    // Locked like any change, so that this image takes its place among the application's.
+    rows::select_matching(
+        session,
+        Matching { lock: true, ..Matching::all(&selected.table, &selected.key, &[]) },
+        &[&tuple],
+    )
+    .await?;
+    let spec = install::trigger_spec(selected, &installed.state, false);
+    let mut sql = session.sql(&spec.insert_into(dialect, &spec.slots, &[adb::STATUS, adb::ERROR]));
+    sql.push(" SELECT ")
+        .push(&spec.values(dialect, &spec.slots, "t", Opcode::Upsert as u8))
+        .push(if failure.is_some() { ", 'F', " } else { ", 'N', " })
+        .bind(failure);
+    Ok(session.execute(rows::push_matching(&mut sql, &selected.table, &selected.key, &[&tuple]).done()).await? > 0)
+}
+
+/// Each row is staged anew. Under its old number, an old receipt could settle it unpublished.
+pub async fn retry(session: &mut Session, selected: &Selected, installed: &Installed) -> Result<u64> {
+    let mut staged = StagedRows::new(session.dialect, selected, installed, Buckets::ALL);
+    let mut position = Position::start(Status::Failed, Vec::new());
+    position.accepts_drift = true;
+    // Rows that fail again meanwhile are left for the next call.
+    let mut sql = session.sql("SELECT max(t.");
+    installed.layout.push_rows(sql.name(&installed.layout.sequence.name).push(")"), Status::Failed);
+    let Some(last) = session.query_value(sql).await?.as_whole_number() else { return Ok(0) };
+    let has_images = installed.state.is_generated && !selected.by_reference && !selected.key.is_empty();
+    let mut count = 0;
+    while position.after < last {
+        let run = staged.next_run(session, selected, &mut position, 100, 1 << 20).await?;
+        for (change, sequence) in run
+            .changes
+            .iter()
+            .filter_map(|change| Some((change, change.sequence.filter(|sequence| *sequence <= last)?)))
+        {
+            session.begin().await?;
+            let key = run.reading.iter().flat_map(|reading| reading.form.key_of(change));
+            // The old image may have been overtaken. If its row has gone since, the delete was staged after it.
+            if !has_images || !stage_current(session, selected, installed, key, None).await? && change.op == Op::Delete
+            {
+                session.execute(copy(session, selected, &installed.layout, sequence)).await?;
+            }
+            session
+                .execute(with_sequence(
+                    session.sql("DELETE FROM ").table(&selected.publishing),
+                    &installed.layout,
+                    sequence,
+                ))
+                .await?;
+            session.commit().await?;
+            count += 1;
+        }
+        if run.outcome == Outcome::Drained {
+            break;
+        }
+    }
+    Ok(count)
+}
+
+/// A row that others staged by value becomes a reference where it can, so that it too gives the current state.
+fn copy(session: &Session, selected: &Selected, layout: &PublishingLayout, sequence: i64) -> Sql {
+    let renewed = [
+        Some(&layout.sequence),
+        Some(&layout.status),
+        Some(&layout.timestamp).filter(|column| column.has_default),
+        layout.error.as_ref(),
+    ];
+    let kept: Vec<_> =
+        layout.table.columns.iter().filter(|column| !column.computed && !renewed.contains(&Some(column))).collect();
+    let can_refer =
+        selected.settings().is_manual() && !selected.key.is_empty() && selected.table.name != selected.publishing;
+    let mut sql = session.sql("INSERT INTO ");
+    sql.table(&selected.publishing).push(" (").names(kept.iter().copied().chain([&layout.status])).push(") SELECT ");
+    sql.list(", ", kept, |sql, column| match layout.referred_object.as_ref() == Some(column) && can_refer {
+        true => sql
+            .push("COALESCE(")
+            .name(&column.name)
+            .push(", ")
+            .bind(session.dialect.qualify(&selected.read_from.name))
+            .push(")"),
+        false => sql.name(&column.name),
+    });
+    with_sequence(sql.push(", 'N' FROM ").table(&selected.publishing), layout, sequence)
+}

@@ -1,0 +1,46 @@
+//! `QuerySource`: publishes what a query finds, and then runs a post query for each row or moves a cursor.
+
+mod cursor;
+mod feed;
+mod post;
+mod round;
+mod settings;
+mod sql_text;
+mod task;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+#[cfg(test)]
+pub use settings::QuerySettings;
+
+use crate::connector::{
+    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext,
+};
+use settings::Config;
+
+pub const PLUGIN: Plugin = Plugin {
+    class: "QuerySource",
+    direction: Direction::Source,
+    configure: |reader| Some(Connector::Source(Arc::new(QuerySource(Arc::new(Config::read(reader)?))))),
+};
+
+struct QuerySource(Arc<Config>);
+
+#[async_trait]
+impl SourceConnector for QuerySource {
+    async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>> {
+        Ok(Box::new(task::Task::start(&self.0, context, &offsets).await?))
+    }
+
+    /// It installs no capture.
+    async fn purge(&self, _context: &TaskContext, _force: bool) -> Result<Purged> {
+        Ok(Purged::Done)
+    }
+
+    /// A query has no backlog that is cheaper to count than to publish.
+    async fn backlog(&self) -> Result<Vec<Backlog>> {
+        Ok(Vec::new())
+    }
+}

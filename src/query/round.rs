@@ -1,0 +1,41 @@
+//! Publishes a whole result in batches. The database keeps a copy of it, so no transaction waits for Kafka.
+
+use super::feed::{BATCH_BYTES, Feed};
+use super::settings::Config;
+use super::task::Page;
+use crate::connector::Result;
+use crate::record::Op;
+use crate::sql::{Session, Table};
+
+#[derive(Default)]
+pub struct Round {
+    /// How many rows of the copy are published; none between rounds.
+    published: Option<i64>,
+}
+
+impl Round {
+    pub async fn next(&mut self, session: &mut Session, config: &Config, feed: &mut Feed) -> Result<Page> {
+        if self.published.is_none() {
+            feed.check_columns(session).await?;
+            let source = Table {
+                query: config.query.as_ref().map(|query| query.limited(i64::MAX as usize)),
+                ..feed.table.clone()
+            };
+            let mut sql = session.sql("SELECT row_number() OVER () AS rowferry_row, t.* FROM ");
+            session.run_all(&session.dialect.keep_result(sql.rows_of(&source).text())).await?;
+        }
+        let (after, limit) = (self.published.unwrap_or(0), config.settings.most_rows.get());
+        let mut sql = session.sql("SELECT ");
+        sql.list(", ", &feed.table.columns, |sql, column| sql.read(&column.name, &column.kind));
+        sql.push(" FROM rowferry_round AS t WHERE rowferry_row > ")
+            .bind(after)
+            .push(" ORDER BY rowferry_row LIMIT ")
+            .bind(limit as i64);
+        let found = session.query_up_to(sql, BATCH_BYTES).await?;
+        let has_more = found.cut || found.rows.len() == limit;
+        self.published = has_more.then_some(after + found.rows.len() as i64);
+        let records =
+            found.rows.into_iter().map(|values| feed.record(session, Op::Read, values)).collect::<Result<_>>()?;
+        Ok(Page { records, offset: None, has_more })
+    }
+}

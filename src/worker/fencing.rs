@@ -1,0 +1,54 @@
+//! Makes sure that no earlier source task can still commit, before a new one reads its offsets.
+
+use std::time::Duration;
+
+use super::configs::Deal;
+use super::runner::Runner;
+use crate::connector::{Fault, Result};
+use crate::kafka::TransactionalProducer;
+
+/// It blocks. A new config may deal the work out differently, so where there are or were several tasks,
+/// the first fences them all, and the others wait for its word that it has.
+pub async fn fence(
+    runner: &Runner,
+    is_abandoned: impl Fn() -> bool + Clone + Send + 'static,
+) -> Result<TransactionalProducer> {
+    let Runner { services, id, .. } = runner;
+    let fence_task = |number: u32| {
+        TransactionalProducer::fence(
+            &services.cluster,
+            &format!("{}-{}-{number}", services.config.group(), id.connector),
+            is_abandoned.clone(),
+        )
+    };
+    let deal = Deal { version: runner.version, tasks: runner.definition.task_count };
+    loop {
+        confirm_current(runner).await?;
+        let earlier = services.configs.deal(&id.connector)?.unwrap_or(Deal { version: -1, tasks: 1 });
+        if earlier == deal || earlier.tasks == 1 && deal.tasks == 1 {
+            break;
+        }
+        if id.number == 0 {
+            (0..earlier.tasks).try_for_each(|number| fence_task(number).map(drop))?;
+            confirm_current(runner).await?;
+            services.configs.put_deal(&id.connector, &deal).await?;
+            break;
+        }
+        if is_abandoned() {
+            return Err(Fault::Fenced.error("the task has been stopped"));
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    let producer = fence_task(id.number)?;
+    confirm_current(runner).await.map(|()| producer)
+}
+
+/// A stale task fences the rightful one too. It must find that out before it writes anything.
+async fn confirm_current(runner: &Runner) -> Result<()> {
+    let configs = &runner.services.configs;
+    configs.catch_up().await?;
+    match configs.get(&runner.id.connector)? {
+        Some(stored) if stored.version == runner.version => Ok(()),
+        _ => Err(Fault::Fenced.error("the connector's config has changed")),
+    }
+}
