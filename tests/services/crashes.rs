@@ -111,13 +111,42 @@ async fn assert_equal_and_caught_up(worker: &Worker, source: &Db, target: &Db) {
 
 on_databases!(each_change_arrives_once_and_in_order_across_kills: postgres Postgres, mysql MySql);
 async fn each_change_arrives_once_and_in_order_across_kills(kind: Kind) {
-    const CHANGES: usize = 20_000;
+    assert_each_change_once::<20_000>(kind, json!({})).await;
+}
+
+#[tokio::test]
+async fn each_change_arrives_across_kills_with_marks() {
+    assert_each_change_once::<6000>(
+        Kind::Postgres,
+        json!({"after.publish": "mark", "confirm.batch.size": 700, "confirm.timeout.ms": 1000}),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn each_change_arrives_across_kills_with_three_tasks() {
+    assert_each_change_once::<6000>(Kind::Postgres, json!({"load.balancing": true, "tasks.max": 3})).await;
+}
+
+#[tokio::test]
+async fn each_change_arrives_across_kills_in_groups() {
+    run_with_kills::<6000>(Kind::Postgres, json!({"group.size": 7}), "new.version <= old.version").await;
+}
+
+// A reference is read when it is published, so several changes may show the same version.
+#[tokio::test]
+async fn each_change_arrives_across_kills_by_reference() {
+    run_with_kills::<6000>(Kind::Postgres, json!({"storage.mode": "reference"}), "new.version < old.version").await;
+}
+
+/// Ends with the target equal to the source, and no update on the way that met `out_of_order`.
+async fn run_with_kills<const CHANGES: usize>(kind: Kind, options: Value, out_of_order: &str) -> (Worker, Db) {
     const KILLS: usize = 5;
     let ((load, source), target) = (Load::prepare(kind, 200).await, Db::new(kind, TABLES).await);
     // A change that the sink applied twice, or out of order, would fail here and become a dead letter.
-    target.forbid_when("UPDATE", "orders", "new.version <= old.version").await;
+    target.forbid_when("UPDATE", "orders", out_of_order).await;
     let mut worker = Worker::start().await;
-    worker.publish(&source, "orders", with_lines(json!({"batch.max.rows": 300}))).await;
+    worker.publish(&source, "orders", with_lines(merged(json!({"batch.max.rows": 300}), options))).await;
     worker.subscribe(&target, "orders", with_lines(json!({"threads": 3}))).await;
 
     let kills = async {
@@ -136,9 +165,14 @@ async fn each_change_arrives_once_and_in_order_across_kills(kind: Kind) {
         load.allowed.close();
     };
     tokio::join!(load.run(&source), kills);
-    assert!(load.late.load(SeqCst) > 10 && load.rolled_back.load(SeqCst) > 100);
+    assert!(load.late.load(SeqCst) > CHANGES / 2000 && load.rolled_back.load(SeqCst) > 100);
     assert_equal_and_caught_up(&worker, &source, &target).await;
 
+    (worker, source)
+}
+
+async fn assert_each_change_once<const CHANGES: usize>(kind: Kind, options: Value) {
+    let (worker, source) = run_with_kills::<CHANGES>(kind, options, "new.version <= old.version").await;
     let mut published: BTreeMap<i64, Vec<String>> = BTreeMap::new();
     for seen in worker.topic("orders").until_count(CHANGES).await {
         let id = seen.key["id"].as_i64().unwrap();

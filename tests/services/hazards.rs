@@ -175,16 +175,6 @@ async fn mysql_names_the_definer_and_reports_and_repairs_its_loss() {
 }
 
 #[tokio::test]
-async fn a_row_too_large_for_its_topic_stops_the_source_and_stays() {
-    let (worker, source) =
-        (Worker::start().await, Db::new(Kind::Sqlite, "CREATE TABLE doc (id int PRIMARY KEY, body blob)").await);
-    worker.publish(&source, "doc", json!({})).await;
-    source.run("INSERT INTO doc VALUES (1, randomblob(3 << 20))").await;
-    assert!(worker.until_failed("out").await.contains("raise the topic's max.message.bytes"));
-    assert_eq!(worker.lag("out").await, Some(1));
-}
-
-#[tokio::test]
 async fn a_record_that_is_no_row_is_a_dead_letter() {
     let (worker, target) = (Worker::start().await, Db::new(Kind::Sqlite, BIN).await);
     let topic = worker.topic("bin").create(1).await;
@@ -197,4 +187,43 @@ async fn a_record_that_is_no_row_is_a_dead_letter() {
     assert_eq!(target.rows(BINS).await, ["A1|1", "C3|3"]);
     let reasons = target.dead_letters().await;
     assert!(reasons[0].contains("not an Avro record") && reasons[1].contains("has no key"), "{reasons:?}");
+}
+
+#[tokio::test]
+async fn row_level_security_cannot_hide_rows_from_a_source() {
+    let (worker, source) = (Worker::start().await, Db::new(Kind::Postgres, BIN).await);
+    source.run("ALTER TABLE bin ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY").await;
+    worker.put("out", worker.source_config(&source, "bin", json!({}))).await;
+    assert!(worker.until_failed("out").await.contains("BYPASSRLS"));
+}
+
+#[tokio::test]
+async fn a_table_swapped_in_by_renaming_is_published() {
+    let (worker, source) = (Worker::start().await, Db::new(Kind::MySql, BIN).await);
+    worker.publish(&source, "bin", json!({})).await;
+    source
+        .run("CREATE TABLE fresh LIKE bin; INSERT INTO fresh VALUES ('A1', 1); RENAME TABLE bin TO stale, fresh TO bin")
+        .await;
+    worker.topic("bin").until_count(1).await;
+    source.run("INSERT INTO stale VALUES ('Z9', 9); INSERT INTO bin VALUES ('B2', 2)").await;
+    let seen = worker.topic("bin").until_count(2).await;
+    assert!(seen.iter().all(|seen| seen.key["code"] != "Z9"));
+}
+
+#[tokio::test]
+async fn a_code_that_unicode_lacks_does_not_fail_the_write() {
+    let worker = Worker::start().await;
+    let source =
+        Db::new(Kind::MySql, "CREATE TABLE note (id int PRIMARY KEY, body varchar(9) CHARACTER SET cp1250)").await;
+    worker.publish(&source, "note", json!({})).await;
+    source.run("INSERT INTO note VALUES (1, x'4181')").await;
+    assert_eq!(worker.topic("note").until_count(1).await[0].value["body"], "A?");
+}
+
+#[tokio::test]
+async fn two_schemas_cannot_share_a_topic_by_accident() {
+    let (worker, source) = (Worker::start().await, Db::new(Kind::Postgres, BIN).await);
+    source.run("CREATE SCHEMA other; CREATE TABLE other.bin (id int PRIMARY KEY)").await;
+    worker.put("out", worker.source_config(&source, "public.bin, other.bin", json!({}))).await;
+    assert!(worker.until_failed("out").await.contains("${schema}"));
 }

@@ -3,6 +3,7 @@
 #[macro_use]
 mod rig;
 
+mod adb_tables;
 mod api;
 mod capture;
 mod children;
@@ -12,9 +13,12 @@ mod crashes;
 mod dead_letters;
 mod foreign_avro;
 mod hazards;
+mod options;
 mod outages;
+mod queries;
 mod random_tables;
 mod removal;
+mod routing;
 mod schema_change;
 mod shapes;
 mod sink;

@@ -105,7 +105,9 @@ async fn a_new_column_reaches_the_target_with_its_default(kind: Kind) {
     assert!(worker.until_failed("in").await.contains("no column for the field \"grade\""));
 
     worker.change("in", json!({"auto.evolve": true})).await;
-    target.until_rows(PARTS, &["1|red|NULL|3", "2|blue|NULL|7"]).await;
+    // sqlx's SQLite driver panics if `*` gains a column while it runs.
+    target.until_rows("SELECT grade FROM part ORDER BY 1", &["3", "7"]).await;
+    target.another_session().await.until_rows(PARTS, &["1|red|NULL|3", "2|blue|NULL|7"]).await;
     assert_eq!(worker.get(&format!("/registry/subjects/{}-value/versions", worker.name("part"))).await, json!([1, 2]));
 
     // A column that is null in every row is no reason to publish them again.

@@ -210,7 +210,9 @@ async fn every_mysql_type_is_exact() {
         writer.run("SET sql_mode = 'ALLOW_INVALID_DATES,NO_BACKSLASH_ESCAPES', time_zone = '+05:45'").await;
         carry(&writer, &fill, &target).await;
         // A created table has the default character set.
-        target.run("ALTER TABLE sample MODIFY c20 varchar(9) CHARACTER SET latin1").await;
+        target
+            .run("SET sql_mode = 'ALLOW_INVALID_DATES'; ALTER TABLE sample MODIFY c20 varchar(9) CHARACTER SET latin1")
+            .await;
         assert_same_columns(MYSQL_VALUES, &source, &target).await;
     }
 }

@@ -1,6 +1,7 @@
 //! Topics, read and written with `rdkafka` and `apache-avro` rather than with the product's code.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use apache_avro::reader::datum::GenericDatumReader;
 use apache_avro::writer::datum::GenericDatumWriter;
@@ -203,9 +204,9 @@ impl<'a> Topic<'a> {
         let Some(bytes) = bytes else { return Value::Null };
         assert_eq!(bytes[0], 0);
         let (id, mut datum) = (u32::from_be_bytes(bytes[1..5].try_into().unwrap()), &bytes[5..]);
-        if !schemas.contains_key(&id) {
+        if let Entry::Vacant(unknown) = schemas.entry(id) {
             let text = self.worker.get(&format!("/registry/schemas/ids/{id}")).await;
-            schemas.insert(id, apache_avro::Schema::parse_str(text["schema"].as_str().unwrap()).unwrap());
+            unknown.insert(apache_avro::Schema::parse_str(text["schema"].as_str().unwrap()).unwrap());
         }
         let value = GenericDatumReader::builder(&schemas[&id]).build().unwrap().read_value(&mut datum).unwrap();
         assert!(datum.is_empty());
