@@ -56,7 +56,11 @@ impl Load {
             db.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED").await;
         }
         while let Ok(permit) = self.allowed.acquire().await {
-            db.run(&self.change(&mut random)).await;
+            if let Err(error) = db.try_rows(&self.change(&mut random)).await {
+                // Like any DDL on MySQL, CREATE TRIGGER can end a transaction that has read the table and then writes it.
+                assert!(db.kind == Kind::MySql && error.contains("Deadlock found"), "{error}");
+                continue;
+            }
             match random.u32(0..100) {
                 0..5 => {
                     db.run("ROLLBACK").await;
@@ -147,6 +151,10 @@ async fn run_with_kills<const CHANGES: usize>(kind: Kind, options: Value, out_of
     target.forbid_when("UPDATE", "orders", out_of_order).await;
     let mut worker = Worker::start().await;
     worker.publish(&source, "orders", with_lines(merged(json!({"batch.max.rows": 300}), options))).await;
+    // A task that began its backfill after the writers would publish some rows both ways.
+    let tasks = async || worker.get(&worker.path("out", "/status")).await["tasks"].as_array().unwrap().clone();
+    until("every task to be at work", tasks, |tasks| tasks.iter().all(|task| task["last_success_ms"].is_number()))
+        .await;
     worker.subscribe(&target, "orders", with_lines(json!({"threads": 3}))).await;
 
     let kills = async {
@@ -212,7 +220,12 @@ async fn a_backfill_during_writes_resumes_after_a_kill(kind: Kind) {
         worker.resume().await;
         until(
             "the backfill's end",
-            async || (write_on(), worker.log().contains("backfill has read its last row")).1,
+            async || {
+                if source.number("SELECT count(*) FROM p_orders").await < 25 && load.allowed.available_permits() == 0 {
+                    write_on();
+                }
+                worker.log().contains("backfill has read its last row")
+            },
             |ended| *ended,
         )
         .await;

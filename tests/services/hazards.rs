@@ -192,8 +192,10 @@ async fn a_record_that_is_no_row_is_a_dead_letter() {
 #[tokio::test]
 async fn row_level_security_cannot_hide_rows_from_a_source() {
     let (worker, source) = (Worker::start().await, Db::new(Kind::Postgres, BIN).await);
-    source.run("ALTER TABLE bin ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY").await;
-    worker.put("out", worker.source_config(&source, "bin", json!({}))).await;
+    let role = crate::rig::unique_name();
+    source.run(&format!("CREATE ROLE {role} LOGIN PASSWORD 'plain'; GRANT ALL ON SCHEMA public TO {role}; GRANT ALL ON bin TO {role}; ALTER TABLE bin ENABLE ROW LEVEL SECURITY")).await;
+    let account = json!({"connection.url": source.url.replace("app@", &format!("{role}:plain@"))});
+    worker.put("out", worker.source_config(&source, "bin", account)).await;
     assert!(worker.until_failed("out").await.contains("BYPASSRLS"));
 }
 
