@@ -25,7 +25,10 @@ async fn a_reference_is_read_from_the_referred_view_and_may_have_gone(kind: Kind
 on_databases!(only_the_chosen_events_and_columns_stage_a_row);
 async fn only_the_chosen_events_and_columns_stage_a_row(kind: Kind) {
     let worker = Worker::start().await;
-    let source = Db::new(kind, "CREATE TABLE tag (id int PRIMARY KEY, word varchar(20), n int)").await;
+    // MySQL ignores case by default.
+    let collation = if kind == Kind::Sqlite { "COLLATE NOCASE" } else { "" };
+    let source =
+        Db::new(kind, &format!("CREATE TABLE tag (id int PRIMARY KEY, word varchar(20) {collation}, n int)")).await;
     let options = json!({"events": "update", "update.trigger.columns": "word", "update.mode": "upsert", "columns.include": "word"});
     worker.publish(&source, "tag", options).await;
     source
@@ -223,4 +226,19 @@ async fn settings_that_contradict_each_other_are_refused() {
             worker.call("PUT", &worker.path("out", "/config"), worker.source_config(&source, "bin", options)).await;
         assert!(code == 400 && body.to_string().contains(reason), "{code} {body}");
     }
+}
+
+#[tokio::test]
+async fn the_referred_view_and_the_publishing_table_may_be_in_another_schema() {
+    let (worker, source) = (Worker::start().await, Db::new(Kind::Postgres, ORDERS).await);
+    source.run("CREATE SCHEMA side; CREATE VIEW side.shown AS SELECT id, code + 1 AS next FROM orders").await;
+    let options = json!({"referred.object": "side.shown", "publishing.table": "side.waiting",
+        "children": "lines", "children.lines.table": "line", "children.lines.join": "order_id=id", "children.lines.columns": "id"});
+    worker.publish(&source, "orders", options).await;
+    source.run("INSERT INTO line VALUES (7, 1, 5); INSERT INTO orders VALUES (1, 1)").await;
+    assert_eq!(
+        worker.topic("orders").until_count(1).await[0].value,
+        json!({"id": 1, "next": 2, "lines": [{"id": 7, "order_id": 1}]})
+    );
+    source.until_rows("SELECT count(*) FROM side.waiting", &["0"]).await;
 }
