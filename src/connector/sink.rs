@@ -78,10 +78,12 @@ pub struct SinkRecord {
     pub decoded: Result<Decoded>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Decoded {
     pub key: Value,
     pub value: Value,
+    /// The topic that names the record's table, where that is not the one it was read from.
+    pub routed_to: Option<Arc<str>>,
 }
 
 impl SinkRecord {

@@ -188,6 +188,10 @@ impl Member {
         committed_by(&self.consumer, partitions)
     }
 
+    pub fn assigned(&self) -> &[Partition] {
+        &self.assigned
+    }
+
     pub fn assign(&mut self, partitions: &[Partition], offsets: &[i64]) -> Result<()> {
         self.consumer
             .assign(&list_of(partitions.iter().zip(offsets.iter().map(|offset| Offset::Offset(*offset))))?)

@@ -32,7 +32,7 @@ pub struct Change {
 
 impl Change {
     pub fn prepare(dialect: &dyn Dialect, mut record: SinkRecord, planned: Planned) -> Self {
-        let decoded = std::mem::replace(&mut record.decoded, Ok(Decoded { key: Value::Null, value: Value::Null }));
+        let decoded = std::mem::replace(&mut record.decoded, Ok(Decoded::default()));
         let (plan, action) = match (decoded, planned) {
             (Err(error), _) | (_, Err(error)) => (None, Action::DeadLetter(error)),
             (_, Ok(None)) => (None, Action::Skip),
@@ -49,7 +49,7 @@ impl Change {
     }
 }
 
-fn action(dialect: &dyn Dialect, plan: &Plan, Decoded { mut key, value }: Decoded) -> Result<Action, String> {
+fn action(dialect: &dyn Dialect, plan: &Plan, Decoded { mut key, value, .. }: Decoded) -> Result<Action, String> {
     let (make, fields): (fn(Image) -> Action, _) = match value {
         Value::Row(row) => (Action::Write, row.values),
         _ => (Action::Delete, Vec::new()),

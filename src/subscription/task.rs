@@ -131,13 +131,15 @@ impl Task {
         {
             self.flush().await?;
         }
-        if let Some(planned) = self.planner.known(&self.shared.offsets.claims[record.claim].partition.topic, decoded) {
+        let topic =
+            decoded.routed_to.as_ref().unwrap_or(&self.shared.offsets.claims[record.claim].partition.topic).clone();
+        if let Some(planned) = self.planner.known(&topic, decoded) {
             return Ok(planned);
         }
         if !decoded.value.is_null() {
             self.flush().await?;
         }
-        self.planner.learn(&mut self.session, &self.shared.offsets.claims[record.claim].partition.topic, decoded).await
+        self.planner.learn(&mut self.session, &topic, decoded).await
     }
 
     /// Waits while the queue is full. More than the whole queue goes alone.

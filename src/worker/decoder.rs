@@ -1,5 +1,6 @@
 //! Turns what a sink fetches into records: unpacks groups, restores verbatim values and opens envelopes.
 
+use super::{Definition, Services};
 use crate::connector::{Class, Decoded, Error, Fault, Result, SinkRecord};
 use crate::convert::Converter;
 use crate::kafka::group::Fetched;
@@ -7,13 +8,23 @@ use crate::record::group::{self, Unpacked};
 use crate::record::{envelope, verbatim};
 
 pub struct Decoder {
-    pub keys: Converter,
-    pub values: Converter,
+    keys: Converter,
+    values: Converter,
 }
 
 impl Decoder {
-    /// Fails only where the record is not at fault.
-    pub async fn decode(&mut self, fetched: Fetched, records: &mut Vec<SinkRecord>) -> Result<()> {
+    pub fn open(services: &Services, definition: &Definition) -> Result<Self> {
+        let (keys, values) = services.converters(definition)?;
+        Ok(Self { keys, values })
+    }
+
+    /// Adds what `fetched` holds to `records`. Fails only where the record is not at fault.
+    pub async fn decode(
+        &mut self,
+        _topic: &std::sync::Arc<str>,
+        fetched: Fetched,
+        records: &mut Vec<SinkRecord>,
+    ) -> Result<()> {
         let mut record = self.decode_one(fetched).await?;
         let Some(members) = record.decoded.as_mut().ok().and_then(|decoded| group::unpack(&mut decoded.value)) else {
             records.push(record);
@@ -35,6 +46,7 @@ impl Decoder {
             let mut decoded = Decoded {
                 value: self.values.decode(value.as_deref()).await?,
                 key: self.keys.decode(key.as_deref()).await?,
+                routed_to: None,
             };
             if let Some(exact) = headers
                 .iter()

@@ -60,8 +60,7 @@ async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &m
         &instance,
         &names,
     )?);
-    let (keys, values) = runner.services.converters(&runner.definition)?;
-    let mut decoder = Decoder { keys, values };
+    let mut decoder = Decoder::open(&runner.services, &runner.definition)?;
     let mut assigned: Option<Assigned> = None;
 
     while !runner.stop.is_cancelled() && !topics.have_changed(runner)? {
@@ -71,7 +70,7 @@ async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &m
                 Event::Nothing => break,
                 Event::Record(fetched) => {
                     bytes += fetched.value.as_ref().map_or(0, Vec::len);
-                    decoder.decode(fetched, &mut records).await?;
+                    decoder.decode(&member.assigned()[fetched.partition].topic, fetched, &mut records).await?;
                 }
                 Event::Rebalanced(partitions) => {
                     // What was not committed is fetched again by the new owner.

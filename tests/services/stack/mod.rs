@@ -1,0 +1,1 @@
+//! The worker inside a Kafka stack: its API, its cluster and its security.
