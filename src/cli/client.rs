@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use reqwest::{Method, Url};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -37,7 +38,20 @@ impl Client {
         path: &[&str],
         body: Option<&Value>,
     ) -> Result<T, Failure> {
+        self.request(method, path, &[], body).await
+    }
+
+    pub async fn request<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &[(&str, String)],
+        body: Option<&impl Serialize>,
+    ) -> Result<T, Failure> {
         let mut url = self.base.clone();
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
         url.path_segments_mut().map_err(|()| "--url must be like http://127.0.0.1:8083")?.pop_if_empty().extend(path);
         let request = body.into_iter().fold(self.http.request(method, url), |request, body| request.json(body));
         let origin = self.base.origin().ascii_serialization();
@@ -45,13 +59,15 @@ impl Client {
             format!("no worker answers at {origin}; start one with `rowferry run`, or give its address with --url")
         })?;
         let status = response.status();
-        let body: Value = response.json().await.unwrap_or_default();
+        let bytes = response.bytes().await.unwrap_or_default();
         if !status.is_success() {
+            let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
             return Err(body["message"]
                 .as_str()
                 .map_or_else(|| format!("{origin} answered {status}"), str::to_owned)
                 .into());
         }
-        serde_json::from_value(body).map_err(|_| format!("{origin} does not answer as a rowferry worker does").into())
+        serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
+            .map_err(|_| format!("{origin} does not answer as a rowferry worker does").into())
     }
 }

@@ -1,10 +1,12 @@
 //! The command line.
 
 mod client;
+mod dead_letters;
 mod demo;
 mod lag;
 mod output;
 mod run;
+mod validate;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -32,6 +34,10 @@ enum Command {
     Demo(demo::Arguments),
     /// Show how far behind each connector is.
     Lag(lag::Arguments),
+    /// List, show, replay or discard a sink's dead letters.
+    DeadLetters(Box<dead_letters::Arguments>),
+    /// Check config files, with no worker.
+    Validate(validate::Arguments),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -62,6 +68,8 @@ pub fn main() -> ExitCode {
                 Command::Run(arguments) => run::run(arguments).await,
                 Command::Demo(arguments) => demo::run(arguments).await,
                 Command::Lag(arguments) => lag::run(arguments).await,
+                Command::DeadLetters(arguments) => dead_letters::run(*arguments).await,
+                Command::Validate(arguments) => validate::run(arguments).await,
             }
         });
         // A call that is blocked in Kafka's client would otherwise hold up the exit.

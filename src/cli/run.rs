@@ -37,7 +37,7 @@ pub async fn run(arguments: Arguments) -> Result<(), Failure> {
 }
 
 /// Checks every file before anything starts.
-fn read_files(paths: &[PathBuf]) -> Result<(WorkerConfig, Vec<Properties>), Failure> {
+pub(super) fn read_files(paths: &[PathBuf]) -> Result<(WorkerConfig, Vec<Properties>), Failure> {
     let is_json = |path: &&PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let first = paths.first().filter(|path| !is_json(path)).map(|path| files::read_properties(path)).transpose()?;
     let properties = first.filter(|properties| !properties.contains_key("connector.class"));

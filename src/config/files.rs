@@ -10,7 +10,7 @@ const MOST_FILE_BYTES: u64 = 1 << 20;
 pub const MOST_KEYS: usize = 10_000;
 
 /// The file's text. UTF-8 and UTF-16 are told by their byte order mark; other text is Windows-1252, as in Java.
-fn read_text(path: &Path) -> Result<String, String> {
+pub fn read_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let file = std::fs::File::open(path).map_err(|error| error.to_string())?;
     std::io::Read::read_to_end(&mut std::io::Read::take(file, MOST_FILE_BYTES + 1), &mut bytes)

@@ -3,6 +3,7 @@
 mod declare;
 pub mod files;
 mod parse;
+mod pattern;
 mod reader;
 pub mod secrets;
 
@@ -13,6 +14,7 @@ pub(crate) use declare::settings;
 pub use declare::{Declaration, Settings};
 pub(crate) use parse::choice;
 pub use parse::{Parse, Secret, split_list};
+pub use pattern::Pattern;
 pub use reader::{Reader, nearest};
 
 /// A config as the user gave it.

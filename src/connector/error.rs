@@ -22,6 +22,8 @@ pub enum Fault {
     BadValue,
     /// A constraint or a trigger of the target refused the row.
     Rejected,
+    /// A unique or foreign key refused the row, which may only mean that another key's record has yet to come.
+    Conflict,
     /// A table, column, right or setting is missing or wrong.
     Misconfigured,
     Unknown,
@@ -42,7 +44,7 @@ impl Fault {
     pub fn class(self) -> Class {
         match self {
             Self::Unavailable | Self::Timeout | Self::Contention | Self::Fenced | Self::Outdated => Class::Transient,
-            Self::Undecodable | Self::UnknownSchema | Self::BadValue | Self::Rejected => Class::Record,
+            Self::Undecodable | Self::UnknownSchema | Self::BadValue | Self::Rejected | Self::Conflict => Class::Record,
             // What nobody has classified must not cost a record.
             Self::Misconfigured | Self::Unknown => Class::Setup,
         }
@@ -77,7 +79,7 @@ impl Error {
 
     /// For creating something, where a violated constraint means that another session was first.
     pub fn or_lost_race(self) -> Self {
-        if self.fault == Fault::Rejected { Fault::Contention.error(self.message) } else { self.blaming_no_record() }
+        if self.fault == Fault::Conflict { Fault::Contention.error(self.message) } else { self.blaming_no_record() }
     }
 
     /// Says what was being done.

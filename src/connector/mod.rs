@@ -4,13 +4,15 @@
 //! its place again from what was stored durably.
 
 mod error;
+mod letters;
 mod sink;
 mod source;
 
 use std::sync::Arc;
 
 pub use error::{Class, Error, Fault, Result};
-pub use sink::{Claim, Decoded, Partition, Sink, SinkBatch, SinkConnector, SinkRecord, Start};
+pub use letters::{Cause, DeadLetters, Letter, LetterFilter, LetterState, OpenedLetter, Replay, ReplayFailure, Tally};
+pub use sink::{Claim, Decoded, Message, Partition, Sink, SinkBatch, SinkConnector, SinkHost, SinkRecord, Start};
 pub use source::{Backlog, Offset, Purged, Source, SourceBatch, SourceConnector, idle_pause};
 
 use crate::config::Reader;
@@ -36,6 +38,15 @@ pub enum Direction {
 pub enum Connector {
     Source(Arc<dyn SourceConnector>),
     Sink(Arc<dyn SinkConnector>),
+}
+
+impl Connector {
+    pub async fn advise(&self) -> Result<Vec<String>> {
+        match self {
+            Self::Source(source) => source.advise().await,
+            Self::Sink(sink) => sink.advise().await,
+        }
+    }
 }
 
 /// What the worker tells a task about itself.

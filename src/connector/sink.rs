@@ -3,13 +3,52 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Result, TaskContext};
+use super::{DeadLetters, Result, TaskContext};
 use crate::record::{Header, Value};
 
 #[async_trait]
 pub trait SinkConnector: Send + Sync {
     /// Starts a task on the partitions that it was assigned, and fences their earlier owners.
-    async fn start(&self, context: &TaskContext, claims: &[Claim]) -> Result<Box<dyn Sink>>;
+    async fn start(&self, context: &TaskContext, host: Arc<dyn SinkHost>, claims: &[Claim]) -> Result<Box<dyn Sink>>;
+
+    /// Cautions for whoever registers the connector. It changes nothing.
+    async fn advise(&self) -> Result<Vec<String>>;
+
+    /// The statements that create all that the sink would create for itself. It changes nothing.
+    async fn setup_sql(&self) -> Result<Vec<String>>;
+
+    async fn dead_letters(&self, context: &TaskContext, host: Arc<dyn SinkHost>) -> Result<Box<dyn DeadLetters>>;
+}
+
+/// What the worker does for a sink, beyond fetching.
+#[async_trait]
+pub trait SinkHost: Send + Sync {
+    /// Decodes a record's bytes as if it had just been fetched. It may yield no record, or a group's members.
+    async fn decode(&self, topic: &Arc<str>, record: &SinkRecord) -> Result<Vec<SinkRecord>>;
+
+    /// Encodes values with the connector's value converter.
+    async fn encode(&self, topic: &Arc<str>, values: &[Value]) -> Result<Vec<Vec<u8>>>;
+
+    /// False of Kafka's own topics, and of the worker's.
+    fn may_write(&self, topic: &str) -> bool;
+
+    async fn ensure_topic(&self, topic: &Arc<str>, replicas: Option<i32>) -> Result<()>;
+
+    /// Sends them in order, and waits until they are durable.
+    async fn send(&self, messages: &[Message]) -> Result<()>;
+
+    /// A time, in microseconds, such that the connector is done with every record that was written before it.
+    /// It moves on only as often as it is asked for.
+    async fn caught_up_to(&self) -> Result<i64>;
+}
+
+/// A record that a sink sends.
+#[derive(Debug)]
+pub struct Message {
+    pub topic: Arc<str>,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
 }
 
 /// A running sink task. It stores its own offsets, together with its output.
@@ -45,6 +84,8 @@ pub struct Claim {
     /// Changes when the topic is deleted and created again. Empty if the broker has no ids.
     pub topic_id: String,
     pub start: Start,
+    /// True of one partition of the connector. Its task does the work that belongs to no partition.
+    pub is_first: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +104,7 @@ pub struct SinkBatch {
 }
 
 /// A record as Kafka holds it, and as it decodes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct SinkRecord {
     /// The index of its partition among the task's claims.
     pub claim: usize,
@@ -78,7 +119,7 @@ pub struct SinkRecord {
     pub decoded: Result<Decoded>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Decoded {
     pub key: Value,
     pub value: Value,
@@ -87,6 +128,10 @@ pub struct Decoded {
 }
 
 impl SinkRecord {
+    /// The value of the last header of this name, in any letter case.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers.iter().rfind(|header| header.name.eq_ignore_ascii_case(name.as_bytes()))?.value.as_deref()
+    }
     /// Roughly the bytes of memory that the record holds.
     pub fn weight(&self) -> usize {
         let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);

@@ -37,7 +37,7 @@ pub fn routes() -> Router<WorkerCell> {
         .route("/connectors/{name}/tasks/{number}/restart", post(restart_task))
 }
 
-fn refused(name: &str) -> impl Fn(Refusal) -> ApiError {
+pub(super) fn refused(name: &str) -> impl Fn(Refusal) -> ApiError {
     move |refusal| match refusal {
         Refusal::Invalid(problems) => problems.into(),
         Refusal::Exists => ApiError::new(StatusCode::CONFLICT, format!("Connector {name} already exists")),

@@ -1,6 +1,7 @@
 //! The REST API: Kafka Connect's, with our additions, and the built-in registry's under `/registry`.
 
 mod connectors;
+mod dead_letters;
 mod door;
 mod registry;
 mod reply;
@@ -44,6 +45,7 @@ pub fn router(worker: WorkerCell, on_loopback: bool) -> Router {
         .route("/", get(root))
         .route("/health", get(health))
         .merge(connectors::routes())
+        .merge(dead_letters::routes())
         .nest("/registry", registry::routes())
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
         .layer(middleware::from_fn_with_state(on_loopback, door::keep_web_pages_out))

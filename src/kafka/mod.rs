@@ -7,6 +7,7 @@ mod log;
 pub mod mock;
 #[allow(unsafe_code)]
 mod native;
+mod relay;
 mod template;
 mod topics;
 mod transactions;

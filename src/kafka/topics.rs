@@ -63,6 +63,12 @@ impl Cluster {
         native::describe_topics(self.producer.client(), names, REQUEST_TIMEOUT)
     }
 
+    /// It blocks.
+    pub fn topic_names(&self) -> Result<Vec<String>> {
+        let metadata = self.producer.client().fetch_metadata(None, REQUEST_TIMEOUT).map_err(classify)?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
     async fn describe_topic(self: &Arc<Self>, name: &str) -> Result<Option<TopicInfo>> {
         let (cluster, name) = (self.clone(), name.to_owned());
         blocking(move || Ok(cluster.describe_topics(&[&name])?.pop())).await

@@ -1,6 +1,6 @@
 //! Creates tables and columns from fields.
 
-use super::{Session, Table, TableName, TableRef, shorten};
+use super::{Column, Dialect, Session, Sql, Table, TableName, TableRef, shorten};
 use crate::connector::{Error, Result};
 use crate::record::{Field, Origin, Type};
 
@@ -12,53 +12,84 @@ pub fn short_text(name: &str, length: u32, optional: bool) -> Field {
     }
 }
 
+/// A table to create.
+pub struct Blueprint {
+    pub name: TableRef,
+    pub fields: Vec<Field>,
+    /// The name of a first column that numbers the rows, and is the primary key.
+    pub serial: Option<&'static str>,
+    pub key: Vec<String>,
+    /// What each index's name ends in, and its columns.
+    pub indexes: Vec<(&'static str, Vec<String>)>,
+}
+
+impl Blueprint {
+    pub fn new(name: &TableRef, fields: Vec<Field>, key: &[&str]) -> Self {
+        Self { name: name.clone(), fields, serial: None, key: owned(key), indexes: Vec::new() }
+    }
+
+    /// No index is needed if the key starts with these columns.
+    pub fn indexed(mut self, suffix: &'static str, columns: &[&str]) -> Self {
+        let columns = owned(columns);
+        if !self.key.starts_with(&columns) {
+            self.indexes.push((suffix, columns));
+        }
+        self
+    }
+
+    pub fn statements(&self, dialect: &'static dyn Dialect) -> Vec<String> {
+        let name = self.name.as_created(dialect);
+        let mut sql = Sql::new(dialect, "CREATE TABLE IF NOT EXISTS ");
+        sql.table(&name).push(" (\n  ");
+        if let Some(serial) = self.serial {
+            sql.name(serial).push(" ").push(dialect.serial_key()).push(",\n  ");
+        }
+        sql.list(",\n  ", &self.fields, |sql, field| {
+            let in_key = self.key.contains(&field.name);
+            let is_indexed = in_key || self.indexes.iter().any(|(_, columns)| columns.contains(&field.name));
+            let constraint = if in_key || !field.optional { " NOT NULL" } else { "" };
+            sql.name(&field.name).push(" ").push(&dialect.column_type(field, is_indexed)).push(constraint)
+        });
+        if !self.key.is_empty() {
+            sql.push(",\n  PRIMARY KEY (").list(", ", &self.key, |sql, column| sql.name(column)).push(")");
+        }
+        sql.push(")").push(dialect.table_options());
+        let index = |(suffix, columns): &(&str, Vec<String>)| {
+            let mut sql = Sql::new(dialect, "CREATE INDEX ");
+            sql.name(&shorten(&name.name, suffix)).push(" ON ").table(&name).push(" (");
+            sql.list(", ", columns, |sql, column| sql.name(column)).push(")").done().text
+        };
+        [sql.text].into_iter().chain(self.indexes.iter().map(index)).collect()
+    }
+
+    /// The columns of a table that was made from this, in its order.
+    pub fn columns_in(&self, table: &Table) -> Result<Vec<Column>> {
+        let lacks =
+            |name| Error::setup(format!("{} has no column {name}, so it is not rowferry's; rename it", table.name));
+        let names = self.serial.into_iter().chain(self.fields.iter().map(|field| field.name.as_str()));
+        names.map(|name| table.column(name).cloned().ok_or_else(|| lacks(name))).collect()
+    }
+
+    /// It looks first, so that an account with no right to create can use a table that was made for it.
+    pub async fn ensure(&self, session: &mut Session) -> Result<Table> {
+        if let Some(found) = session.find(&self.name).await? {
+            return Ok(found);
+        }
+        let name = self.name.as_created(session.dialect);
+        let created = run(session, &self.statements(session.dialect).join("; ")).await;
+        created.map_err(|error| error.context(format_args!("cannot create the table {name}")))?;
+        tracing::info!(table = ?name.to_string(), "created the table");
+        session.require(&self.name, "its name, which the database has changed").await
+    }
+}
+
+fn owned(names: &[&str]) -> Vec<String> {
+    names.iter().map(|name| (*name).to_owned()).collect()
+}
+
 /// Finds the table, or creates it with `key` as its primary key.
-///
-/// It looks first, so that an account with no right to create can use a table that was made for it.
 pub async fn ensure_table(session: &mut Session, table: &TableRef, fields: &[Field], key: &[&str]) -> Result<Table> {
-    ensure_indexed_table(session, table, fields, key, &[]).await
-}
-
-/// A new table also gets an index on `lookup`, unless its key starts with those columns.
-pub async fn ensure_indexed_table(
-    session: &mut Session,
-    table: &TableRef,
-    fields: &[Field],
-    key: &[&str],
-    lookup: &[&str],
-) -> Result<Table> {
-    if let Some(found) = session.find(table).await? {
-        return Ok(found);
-    }
-    let name = table.as_created(session.dialect);
-    let mut sql = session.sql("CREATE TABLE IF NOT EXISTS ");
-    sql.table(&name).push(" (").list(", ", fields, |sql, field| {
-        let in_key = key.contains(&field.name.as_str());
-        let constraint = if in_key || !field.optional { " NOT NULL" } else { "" };
-        let ty = sql.dialect.column_type(field, in_key || lookup.contains(&field.name.as_str()));
-        sql.name(&field.name).push(" ").push(&ty).push(constraint)
-    });
-    if !key.is_empty() {
-        sql.push(", PRIMARY KEY (").list(", ", key, |sql, column| sql.name(column)).push(")");
-    }
-    sql.push(")").push(session.dialect.table_options());
-    run(session, &sql.text).await.map_err(|error| error.context(format_args!("cannot create the table {name}")))?;
-    if !key.starts_with(lookup) {
-        create_index(session, &name, lookup).await?;
-    }
-    tracing::info!(table = ?name.to_string(), "created the table");
-    session.require(table, "its name, which the database has changed").await
-}
-
-async fn create_index(session: &mut Session, table: &TableName, columns: &[&str]) -> Result<()> {
-    let mut sql = session.sql("CREATE INDEX ");
-    sql.name(&shorten(&table.name, "_parent"))
-        .push(" ON ")
-        .table(table)
-        .push(" (")
-        .list(", ", columns, |sql, column| sql.name(column))
-        .push(")");
-    run(session, &sql.text).await.map_err(|error| error.context(format_args!("cannot index {table}")))
+    Blueprint::new(table, fields.to_vec(), key).ensure(session).await
 }
 
 /// Adds a nullable column.

@@ -4,7 +4,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::session::Driver;
-use super::{Capture, Column, ColumnType, Session, Sql, Table, TableName};
+use super::{Capture, Column, ColumnType, Session, Sql, Table, TableName, TableRef};
+use crate::config::Parse;
 use crate::connector::Result;
 use crate::record::{Field, Type, Value};
 
@@ -77,6 +78,9 @@ pub trait Dialect: Send + Sync {
     /// The type of a new column for `field`.
     fn column_type(&self, field: &Field, is_indexed: bool) -> String;
 
+    /// The type and constraint of a primary key that numbers rows in the order of their insertion, and reuses no number.
+    fn serial_key(&self) -> &'static str;
+
     /// What follows the column list of `CREATE TABLE`.
     fn table_options(&self) -> &'static str {
         ""
@@ -103,6 +107,16 @@ pub trait Dialect: Send + Sync {
     fn with_short_lock_wait(&self, ddl: &str) -> String {
         ddl.to_owned()
     }
+
+    /// Checks how a setting names a procedure with three OUT parameters.
+    fn check_procedure(&self, procedure: &str) -> Result<(), String> {
+        TableRef::parse(procedure)
+            .map(drop)
+            .map_err(|_| format!("{procedure:?} is not a procedure or schema.procedure"))
+    }
+
+    /// The statements that call it. The last gives its parameters as a row.
+    async fn procedure_call(&self, session: &mut Session, procedure: &str) -> Result<Vec<String>>;
 
     // Values
 
@@ -152,6 +166,11 @@ pub trait Dialect: Send + Sync {
 
     /// Updates the rows whose first `key_len` columns match.
     fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, rows: &[&[Value]]) -> Vec<Sql>;
+
+    /// The same, for rows that are known to exist and could have been inserted.
+    fn overwrite(&'static self, table: &Table, columns: &[Column], key_len: usize, rows: &[&[Value]]) -> Vec<Sql> {
+        self.update(table, columns, key_len, rows)
+    }
 
     fn delete(&'static self, table: &Table, key: &[Column], rows: &[&[Value]]) -> Sql;
 

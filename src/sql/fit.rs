@@ -32,6 +32,24 @@ pub fn fit_for_join(dialect: &dyn Dialect, value: &Value, column: &Column) -> Va
     fit(dialect, value.clone(), &column.kind.ty, column).unwrap_or_else(as_it_is)
 }
 
+/// For a note of ours, such as an error and its time, in a table that others may have made: it is cut to fit.
+pub fn fit_note(dialect: &dyn Dialect, value: Value, column: &Column) -> Result<Value, String> {
+    let value = match (value, &column.kind.ty) {
+        // PostgreSQL's text cannot hold NUL, and an error may quote a value that has one.
+        (Value::Text(text), _) => {
+            let most = column.kind.length.map_or(usize::MAX, |length| length as usize);
+            Value::Text(text.replace('\0', "\\0").chars().take(most).collect())
+        }
+        (Value::Instant(micros), Type::Date) => Value::Instant(micros - micros % MICROS_PER_DAY),
+        (Value::Instant(micros), _) => {
+            let unit = 10_i64.pow(6 - column.fraction_digits.unwrap_or(6).clamp(0, 6) as u32);
+            Value::Instant(micros - micros % unit)
+        }
+        (other, _) => other,
+    };
+    fit(dialect, value, &column.kind.ty, column)
+}
+
 /// The value in another type, or verbatim if that cannot hold it.
 pub fn retype(value: Value, to: &Type) -> Value {
     match value {

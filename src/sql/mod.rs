@@ -23,7 +23,7 @@ pub use catalog::{Column, ColumnType, ForeignKey, JoinPair, Table, TableKind, Un
 pub use children::{Child, read_children};
 pub use database::Database;
 pub use dialect::{Alerts, Dialect, Lexicon, OnConflict, Purpose};
-pub use fit::{fit, fit_for_join, retype};
+pub use fit::{fit, fit_for_join, fit_note, retype};
 pub use names::{Identifier, TableName, TableRef, shorten};
 pub use publishing::{Opcode, PublishingLayout, Settlement, Status, adb};
 pub use session::{Rows, Session};

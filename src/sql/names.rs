@@ -81,6 +81,9 @@ pub struct TableRef {
 }
 
 impl TableRef {
+    pub fn bare(name: &str) -> Self {
+        Self { schema: None, name: Identifier::bare(name) }
+    }
     pub fn candidates(&self, dialect: &dyn Dialect) -> Vec<TableName> {
         let schemas =
             self.schema.as_ref().map_or(vec![None], |schema| schema.spellings(dialect).into_iter().map(Some).collect());

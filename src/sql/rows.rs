@@ -1,6 +1,6 @@
 //! Reads and writes of many rows at once, in statements no larger than the database takes.
 
-use super::{Column, OnConflict, Rows, Session, Sql, Table, fit};
+use super::{Column, Dialect, OnConflict, Rows, Session, Sql, Table, fit};
 use crate::connector::Result;
 use crate::record::verbatim::Stored;
 use crate::record::{Type, Value};
@@ -13,15 +13,20 @@ fn chunks<'a, 'b>(
     width: usize,
     mut rows: &'a [&'b [Value]],
 ) -> impl Iterator<Item = &'a [&'b [Value]]> + use<'a, 'b> {
-    let most_rows = session.dialect.most_rows(width.max(1)).max(1);
+    let most_bytes = MOST_STATEMENT_BYTES.min(session.most_row_bytes() / 2);
+    let most_rows = session.dialect.most_rows(width.max(1)).min(session.most_rows).max(1);
     std::iter::from_fn(move || {
         let mut weight = 0;
         let fitting = rows.iter().take(most_rows).take_while(|row| {
             weight += Value::total_weight(&row[..width]);
-            weight <= MOST_STATEMENT_BYTES
+            weight <= most_bytes
         });
         rows.split_off(..fitting.count().max(1))
     })
+}
+
+pub fn slices(rows: &[Vec<Value>]) -> Vec<&[Value]> {
+    rows.iter().map(Vec::as_slice).collect()
 }
 
 pub async fn insert(
@@ -56,14 +61,39 @@ pub async fn upsert(
     let having = |wanted: bool| -> Vec<&[Value]> {
         rows.iter().zip(&exists).filter(|(_, found)| **found == wanted).map(|(row, _)| *row).collect()
     };
+    change_rows(session, table, columns, key_len, &having(true), Dialect::overwrite).await?;
+    insert(session, table, columns, &having(false), OnConflict::Fail).await
+}
+
+/// The first `key_len` columns are the key, and no two rows have the same one.
+pub async fn update(
+    session: &mut Session,
+    table: &Table,
+    columns: &[Column],
+    key_len: usize,
+    rows: &[&[Value]],
+) -> Result<()> {
+    change_rows(session, table, columns, key_len, rows, Dialect::update).await
+}
+
+type Change = fn(&'static dyn Dialect, &Table, &[Column], usize, &[&[Value]]) -> Vec<Sql>;
+
+async fn change_rows(
+    session: &mut Session,
+    table: &Table,
+    columns: &[Column],
+    key_len: usize,
+    rows: &[&[Value]],
+    change: Change,
+) -> Result<()> {
     if updated_columns(columns, key_len).next().is_some() {
-        for chunk in chunks(session, columns.len(), &having(true)) {
-            for statement in session.dialect.update(table, columns, key_len, chunk) {
+        for chunk in chunks(session, columns.len(), rows) {
+            for statement in change(session.dialect, table, columns, key_len, chunk) {
                 session.execute(statement).await?;
             }
         }
     }
-    insert(session, table, columns, &having(false), OnConflict::Fail).await
+    Ok(())
 }
 
 /// Returns how many rows went.

@@ -19,6 +19,11 @@ pub trait Driver: Send {
     async fn execute(&mut self, sql: Sql) -> Result<u64>;
 
     async fn fetch(&mut self, sql: Sql, rows: &mut Rows) -> Result<()>;
+
+    fn most_row_bytes(&self) -> usize {
+        // PostgreSQL and SQLite both stop at about a gigabyte.
+        900 << 20
+    }
 }
 
 /// A result, cut off once it outweighs a budget.
@@ -49,13 +54,15 @@ impl Rows {
 /// After an error it may be used again only if the server refused a row or a lock, and only after a rollback.
 pub struct Session {
     pub dialect: &'static dyn Dialect,
+    /// The most rows that one statement writes, where that is fewer than the database takes.
+    pub most_rows: usize,
     driver: Box<dyn Driver>,
     deadline: Duration,
 }
 
 impl Session {
     pub(super) fn new(dialect: &'static dyn Dialect, driver: Box<dyn Driver>, timeout: Duration) -> Self {
-        Self { dialect, driver, deadline: timeout + SERVER_HEAD_START }
+        Self { dialect, most_rows: usize::MAX, driver, deadline: timeout + SERVER_HEAD_START }
     }
 
     pub fn sql(&self, text: &str) -> Sql {
@@ -115,6 +122,20 @@ impl Session {
 
     pub async fn rollback(&mut self) -> Result<()> {
         self.script(&self.dialect.end_transaction("ROLLBACK")).await
+    }
+
+    /// Sets the point that [`Session::undo`] goes back to. `again` moves one that is set already.
+    pub async fn mark(&mut self, again: bool) -> Result<()> {
+        self.script(if again { "RELEASE SAVEPOINT rowferry; SAVEPOINT rowferry" } else { "SAVEPOINT rowferry" }).await
+    }
+
+    /// The mark stays.
+    pub async fn undo(&mut self) -> Result<()> {
+        self.script("ROLLBACK TO SAVEPOINT rowferry").await
+    }
+
+    pub fn most_row_bytes(&self) -> usize {
+        self.driver.most_row_bytes()
     }
 
     pub async fn describe(&mut self, table: &TableName) -> Result<Option<Table>> {

@@ -21,6 +21,10 @@ impl Sql {
         Self { dialect, text: text.to_owned(), binds: Vec::new(), plan_each_time: false }
     }
 
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        self.dialect
+    }
+
     pub fn push(&mut self, text: &str) -> &mut Self {
         self.text.push_str(text);
         self
@@ -81,6 +85,17 @@ impl Sql {
 
     pub fn names<'a>(&mut self, columns: impl IntoIterator<Item = &'a Column>) -> &mut Self {
         self.list(", ", columns, |sql, column| sql.name(&column.name))
+    }
+
+    /// `column IN (...)`, for at least one integer or text.
+    pub fn among<T: Into<Value>>(&mut self, column: &str, values: impl IntoIterator<Item = T>) -> &mut Self {
+        self.name(column).push(" IN (").list(", ", values, Self::bind).push(")").unplanned()
+    }
+
+    /// Keeps the statement's plan from being cached, for a table that may grow from nothing to millions of rows.
+    pub fn unplanned(&mut self) -> &mut Self {
+        self.plan_each_time = true;
+        self
     }
 
     /// `t.a = r.c0 AND ...`, for a row set made by [`Dialect::push_rows`] whose first columns are `key`.

@@ -4,19 +4,22 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::change::{Action, Change};
-use super::settings::SubscriptionSettings;
+use super::letters::cause_of;
+use super::settings::Config;
+use super::sift::Fate;
 use crate::connector::{Error, Fault, Result};
 
 /// Dead letters in a row that have one cause.
 #[derive(Clone, Default)]
-pub struct FailureRun {
-    cause: Option<(Fault, String)>,
+struct FailureRun {
+    cause: String,
     length: usize,
 }
 
 pub struct Guards {
     longest_run: usize,
+    /// Whether any number of rows may be waiting for parents on another topic, which stopping would keep from coming.
+    expects_conflicts: bool,
     run: Mutex<FailureRun>,
     commit_size: usize,
     /// Lower than `commit_size` after timeouts.
@@ -24,36 +27,39 @@ pub struct Guards {
 }
 
 impl Guards {
-    pub fn new(settings: &SubscriptionSettings) -> Self {
-        let commit_size = settings.commit_size.max(1);
+    pub fn new(config: &Config) -> Self {
+        let commit_size = config.settings.commit_size.max(1);
         Self {
-            longest_run: settings.most_consecutive_errors,
+            longest_run: config.errors.most_consecutive,
+            expects_conflicts: config.topics.len() != 1
+                && config.errors.has_tables()
+                && !config.errors.constraint_retry.is_zero(),
             run: Mutex::default(),
             commit_size,
             current_size: commit_size.into(),
         }
     }
 
-    /// Fails if committing `changes` would complete too long a run: then the setup is at fault, not the records.
-    pub fn admit(&self, changes: &[Change]) -> Result<()> {
-        self.extend(&mut self.run.lock().clone(), changes)
+    /// Fails if committing these would complete too long a run: then the setup is at fault, not the records.
+    pub fn admit(&self, fates: &[Fate]) -> Result<()> {
+        self.extend(&mut self.run.lock().clone(), fates)
     }
 
-    pub fn committed(&self, changes: &[Change]) {
-        drop(self.extend(&mut self.run.lock(), changes));
-        if changes.len() >= self.batch_size() {
-            self.current_size
-                .store((changes.len() + changes.len().div_ceil(8)).min(self.commit_size), Ordering::Relaxed);
+    pub fn committed(&self, fates: &[Fate]) {
+        drop(self.extend(&mut self.run.lock(), fates));
+        if fates.len() >= self.batch_size() {
+            self.current_size.store((fates.len() + fates.len().div_ceil(8)).min(self.commit_size), Ordering::Relaxed);
         }
     }
 
-    fn extend(&self, run: &mut FailureRun, changes: &[Change]) -> Result<()> {
-        for change in changes {
-            match &change.action {
-                Action::Skip => {}
-                Action::Write(_) | Action::Delete(_) => *run = FailureRun::default(),
-                Action::DeadLetter(error) => {
-                    let cause = Some(cause_of(error));
+    fn extend(&self, run: &mut FailureRun, fates: &[Fate]) -> Result<()> {
+        for fate in fates {
+            match fate {
+                Fate::Skipped | Fate::Parked => {}
+                Fate::Done(_) => run.length = 0,
+                Fate::Failed(error) if error.fault == Fault::Conflict && self.expects_conflicts => {}
+                Fate::Failed(error) => {
+                    let cause = cause_of(error);
                     *run = FailureRun { length: if run.cause == cause { run.length + 1 } else { 1 }, cause };
                     if self.longest_run > 0 && run.length >= self.longest_run {
                         return Err(Error::setup(format!(
@@ -74,9 +80,4 @@ impl Guards {
     pub fn timed_out(&self, batch_size: usize) {
         self.current_size.fetch_min(batch_size.div_ceil(2), Ordering::Relaxed);
     }
-}
-
-/// A message's first words name the cause; its digits and its later words vary with the record.
-fn cause_of(error: &Error) -> (Fault, String) {
-    (error.fault, error.message.chars().filter(|c| !c.is_ascii_digit()).take(24).collect())
 }

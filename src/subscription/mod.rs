@@ -1,14 +1,23 @@
 //! `SubscriptionSink`: applies records to tables in lanes, each of which commits its rows and its offsets together.
 
+mod advice;
 mod apply;
+mod callout;
 mod change;
-mod dead_letters;
+mod commit;
 mod guards;
+mod keys;
 mod lane;
+mod letters;
 mod offsets;
+mod opcode;
 mod plan;
 mod planner;
+mod replies;
+mod routing;
 mod settings;
+mod shared;
+mod sift;
 mod target;
 mod task;
 
@@ -17,9 +26,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 #[cfg(test)]
-pub use settings::SubscriptionSettings;
+pub use {
+    letters::ErrorSettings,
+    replies::ReplySettings,
+    settings::{ChildSettings, SubscriptionSettings},
+};
 
-use crate::connector::{Claim, Connector, Direction, Plugin, Result, Sink, SinkConnector, TaskContext};
+use crate::connector::{
+    Claim, Connector, DeadLetters, Direction, Plugin, Result, Sink, SinkConnector, SinkHost, TaskContext,
+};
 use guards::Guards;
 use settings::Config;
 
@@ -29,7 +44,7 @@ pub const PLUGIN: Plugin = Plugin {
     configure: |reader| {
         let config = Config::read(reader)?;
         Some(Connector::Sink(Arc::new(SubscriptionSink {
-            guards: Arc::new(Guards::new(&config.settings)),
+            guards: Arc::new(Guards::new(&config)),
             config: Arc::new(config),
         })))
     },
@@ -42,7 +57,19 @@ struct SubscriptionSink {
 
 #[async_trait]
 impl SinkConnector for SubscriptionSink {
-    async fn start(&self, context: &TaskContext, claims: &[Claim]) -> Result<Box<dyn Sink>> {
-        Ok(Box::new(task::Task::start(&self.config, &self.guards, context, claims).await?))
+    async fn start(&self, context: &TaskContext, host: Arc<dyn SinkHost>, claims: &[Claim]) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(task::Task::start(&self.config, &self.guards, context, host, claims).await?))
+    }
+
+    async fn advise(&self) -> Result<Vec<String>> {
+        Ok(advice::cautions(&self.config).await)
+    }
+
+    async fn setup_sql(&self) -> Result<Vec<String>> {
+        advice::setup_sql(&self.config).await
+    }
+
+    async fn dead_letters(&self, context: &TaskContext, host: Arc<dyn SinkHost>) -> Result<Box<dyn DeadLetters>> {
+        Ok(Box::new(letters::Desk::open(&self.config, context, host).await?))
     }
 }

@@ -7,35 +7,90 @@ use std::collections::BTreeMap;
 
 use crate::connector::{Claim, Error, Fault, Result, SinkRecord, Start};
 use crate::record::{Field, Type, Value};
-use crate::sql::ddl::{ensure_table, short_text};
-use crate::sql::{Identifier, Session, Sql, TableName, TableRef};
+use crate::sql::ddl::{Blueprint, short_text};
+use crate::sql::{Session, Sql, TableName, TableRef};
 
 const TABLE: &str = "rowferry_offsets";
 /// The layout that holds the floor, in its only lane.
-const FLOOR: Lane = Lane { of: 0, number: 0 };
+const FLOOR: Lane = Lane { of: Layout(0), number: 0 };
 const PARTITIONS_PER_STATEMENT: usize = 100;
+
+/// How records are dealt to lanes, as it is stored: the number of lanes, made negative or raised to tell the ways apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Layout(i64);
+
+impl Layout {
+    const BY_OFFSET: i64 = 1000;
+
+    pub fn by_key(lanes: usize) -> Self {
+        Self(lanes as i64)
+    }
+
+    pub fn by_partition(lanes: usize) -> Self {
+        Self(-(lanes as i64))
+    }
+
+    pub fn by_offset(lanes: usize) -> Self {
+        Self(Self::BY_OFFSET + lanes as i64)
+    }
+
+    pub fn is_by_partition(self) -> bool {
+        self.0 < 0
+    }
+
+    fn lane_count(self) -> u64 {
+        (self.0 % Self::BY_OFFSET).unsigned_abs()
+    }
+
+    /// Stored offsets depend on this, so it never changes. It uses the key's bytes,
+    /// so that the state of the registry cannot move a record to another lane.
+    pub fn lane_of(self, record: &SinkRecord, partition: i32) -> Option<u64> {
+        let hash = match key_datum(record).filter(|_| !self.is_by_partition()) {
+            _ if self.0 > Self::BY_OFFSET => record.offset.unsigned_abs(),
+            Some(datum) => xxhash_rust::xxh3::xxh3_64(datum),
+            None => partition.unsigned_abs().into(),
+        };
+        hash.checked_rem(self.lane_count())
+    }
+
+    pub fn lanes(self) -> impl Iterator<Item = Lane> {
+        (0..self.lane_count()).map(move |number| Lane { of: self, number })
+    }
+}
+
+/// The key's bytes without their schema id.
+pub fn key_datum(record: &SinkRecord) -> Option<&[u8]> {
+    record.key.as_deref().map(|([0, _, _, _, _, datum @ ..] | datum)| datum)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lane {
-    /// How many lanes the layout has; negative if it deals by partition instead of by key.
-    pub of: i64,
-    pub number: u64,
+    of: Layout,
+    number: u64,
 }
 
-impl Lane {
-    /// Stored offsets depend on this, so it never changes. It uses the key's bytes, without the schema id,
-    /// so that the state of the registry cannot move a record to another lane.
-    pub fn number_for(layout: i64, record: &SinkRecord, partition: i32) -> Option<u64> {
-        let hash = match record.key.as_deref().filter(|_| layout > 0) {
-            Some([0, _, _, _, _, datum @ ..] | datum) => xxhash_rust::xxh3::xxh3_64(datum),
-            None => partition.unsigned_abs().into(),
-        };
-        hash.checked_rem(layout.unsigned_abs())
-    }
+pub fn blueprint() -> Blueprint {
+    let number = |name| Field::new(name, Type::Int64, false);
+    let texts =
+        [short_text("connector", 200, false), short_text("topic", 249, false), short_text("topic_id", 24, false)];
+    let fields =
+        [&texts[..], &["partition_number", "lanes", "lane", "next_offset", "next_member", "epoch"].map(number)]
+            .concat();
+    let key: Vec<&str> = fields[..6].iter().map(|field| field.name.as_str()).collect();
+    Blueprint::new(&TableRef::bare(TABLE), fields.clone(), &key)
+}
 
-    pub fn all_of(layout: i64) -> impl Iterator<Item = Self> {
-        (0..layout.unsigned_abs()).map(move |number| Self { of: layout, number })
+/// Waits for the commits that a connector's lanes have begun, and holds off their next until this transaction ends.
+pub async fn lock_lanes(session: &mut Session, connector: &str) -> Result<()> {
+    let rows = |session: &Session, ending: &str| {
+        let mut sql = session.sql("SELECT t.epoch FROM ");
+        sql.name(TABLE).push(" AS t WHERE t.lanes <> 0 AND t.connector = ").bind(connector);
+        sql.push(" ORDER BY t.topic, t.topic_id, t.partition_number, t.lanes, t.lane").push(ending).done()
+    };
+    // A task that takes a partition replaces its rows, and a lock that waited for the old ones misses the new.
+    while session.query(rows(session, session.dialect.for_update())).await? != session.query(rows(session, "")).await? {
     }
+    Ok(())
 }
 
 /// A point in a partition: before this member of the record at this offset. A group's members may take different lanes.
@@ -71,7 +126,7 @@ impl Taken {
         let by_a_lane = || {
             self.lanes
                 .iter()
-                .any(|(lane, next)| end <= *next && Lane::number_for(lane.of, record, partition) == Some(lane.number))
+                .any(|(lane, next)| end <= *next && lane.of.lane_of(record, partition) == Some(lane.number))
         };
         record.offset < self.floor || end <= self.ceiling && by_a_lane()
     }
@@ -102,18 +157,9 @@ impl Offsets {
         session: &mut Session,
         connector: &str,
         claims: &[Claim],
-        layout: i64,
+        layout: Layout,
     ) -> Result<(Self, Vec<Taken>)> {
-        let number = |name| Field::new(name, Type::Int64, false);
-        let fields =
-            [short_text("connector", 200, false), short_text("topic", 249, false), short_text("topic_id", 24, false)];
-        let fields =
-            [&fields[..], &["partition_number", "lanes", "lane", "next_offset", "next_member", "epoch"].map(number)]
-                .concat();
-        let key: Vec<&str> = fields[..6].iter().map(|field| field.name.as_str()).collect();
-        let table =
-            ensure_table(session, &TableRef { schema: None, name: Identifier::bare(TABLE) }, &fields, &key).await?.name;
-
+        let table = blueprint().ensure(session).await?.name;
         let mut offsets = Self { table, connector: connector.to_owned(), claims: claims.to_vec(), epochs: Vec::new() };
         let mut taken = Vec::new();
         for claim in claims {
@@ -127,7 +173,7 @@ impl Offsets {
     }
 
     /// The first update waits out any commit of the old owner, and its later ones will match no row.
-    async fn take_one(&self, session: &mut Session, claim: &Claim, layout: i64) -> Result<(i64, Taken)> {
+    async fn take_one(&self, session: &mut Session, claim: &Claim, layout: Layout) -> Result<(i64, Taken)> {
         let statement = |session: &Session, before: &str, after: &str| {
             self.of_partition(session.sql(before).table(&self.table).push(after).push(" WHERE "), claim).done()
         };
@@ -139,7 +185,7 @@ impl Offsets {
         let epoch = rows.iter().map(|[.., epoch]: &[Value; 5]| number(epoch)).max().unwrap_or(1);
         let entry = |[of, lane, offset, member, _]: &[Value; 5]| {
             (
-                Lane { of: number(of), number: number(lane) as u64 },
+                Lane { of: Layout(number(of)), number: number(lane) as u64 },
                 Place { offset: number(offset), member: number(member) },
             )
         };
@@ -153,7 +199,7 @@ impl Offsets {
             }
         };
         lanes.retain(|_, next| *next > floor);
-        for lane in Lane::all_of(layout).chain([FLOOR]) {
+        for lane in layout.lanes().chain([FLOOR]) {
             lanes.entry(lane).or_insert(floor);
         }
         session.execute(statement(session, "DELETE FROM ", "")).await?;
@@ -165,7 +211,7 @@ impl Offsets {
             sql.push("(").list(", ", [&*self.connector, &claim.partition.topic, &claim.topic_id], Sql::bind).push(", ");
             sql.list(
                 ", ",
-                [claim.partition.number.into(), lane.of, lane.number as i64, next.offset, next.member, epoch],
+                [claim.partition.number.into(), lane.of.0, lane.number as i64, next.offset, next.member, epoch],
                 Sql::bind,
             )
             .push(")")
@@ -191,7 +237,7 @@ impl Offsets {
                     })
                     .push(" END")
             });
-            sql.push(" WHERE lanes = ").bind(lane.of).push(" AND lane = ").bind(lane.number as i64).push(" AND (");
+            sql.push(" WHERE lanes = ").bind(lane.of.0).push(" AND lane = ").bind(lane.number as i64).push(" AND (");
             sql.list(" OR ", moves, |sql, one| {
                 self.of_partition(sql, &self.claims[one.claim])
                     .push(" AND epoch = ")

@@ -1,21 +1,29 @@
 //! How the records of one pair of schemas become rows.
 
-use crate::connector::{Fault, Result};
+use crate::connector::{Error, Fault, Result};
 use crate::record::Type;
 use crate::sql::{Column, Session, Table, TableName};
 
 pub struct Plan {
     pub root: TablePlan,
-    /// The first columns of the root are its key.
-    pub key_len: usize,
+    /// The same, but into the typed exceptions tables.
+    pub exceptions: Option<TablePlan>,
+    /// Whether a source made the records of whole rows, so that a column which they lack is one that it has dropped.
+    pub has_whole_rows: bool,
     pub catalog: CatalogMark,
 }
 
+#[derive(Clone)]
 pub struct TablePlan {
     pub table: Table,
     /// The columns that are written, and where each gets its value.
     pub columns: Vec<Column>,
     pub sources: Vec<(Source, Type)>,
+    /// The first columns are the key. A child has one only if its rows may have opcodes.
+    pub key_len: usize,
+    /// The place of `newer.column` among the columns.
+    pub version: Option<usize>,
+    pub opcode_field: Option<usize>,
     pub children: Vec<ChildPlan>,
 }
 
@@ -28,8 +36,13 @@ pub enum Source {
     Field(usize),
     /// A column of the parent's plan: a join column that the child's row does not carry.
     Parent(usize),
+    Topic,
+    Partition,
+    Offset,
+    Member,
 }
 
+#[derive(Clone)]
 pub struct ChildPlan {
     pub alias: String,
     /// The parent's field that holds the rows. With none, writing the parent leaves these children alone.
@@ -43,6 +56,25 @@ pub struct ChildPlan {
 }
 
 impl TablePlan {
+    pub fn key(&self) -> &[Column] {
+        &self.columns[..self.key_len]
+    }
+
+    /// The table, if the records have all that a new row needs. An update can do with less.
+    pub fn insertable(&self) -> Result<&Table> {
+        let is_unfillable = |column: &&Column| {
+            !column.nullable
+                && !column.has_default
+                && !column.computed
+                && self.columns.iter().all(|own| own.name != column.name)
+        };
+        self.table.columns.iter().find(is_unfillable).map_or(Ok(&self.table), |column| {
+        Err(Error::setup(format!(
+            "the column {:?} of {} is NOT NULL and has no default, but the records have no such field; give it a default",
+            column.name, self.table.name
+        )))
+    })
+    }
     /// Whether a delete can reach these tables other than from their own parent's.
     pub fn is_reached_by_cascades(&self, parent: Option<&TableName>) -> bool {
         self.table.foreign_keys.iter().any(|key| key.cascades && Some(&key.parent) != parent)

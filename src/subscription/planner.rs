@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::plan::{CatalogMark, Plan};
+use super::letters::typed;
+use super::plan::{CatalogMark, Plan, TablePlan};
 use super::settings::Config;
 use super::target;
 use crate::connector::{Class, Decoded, Result};
-use crate::record::{Schema, Value};
+use crate::record::{Field, Schema, Value};
 use crate::sql::Session;
 
 const CATALOG_CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -85,10 +86,15 @@ impl Planner {
 
     /// The catalog is marked between two readings, so that no change can slip in after the plan and before the mark.
     async fn make(&self, session: &mut Session, topic: &str, record: &Decoded) -> Planned {
-        let Some((first, _)) = target::plan_for(session, &self.config, topic, record).await? else { return Ok(None) };
-        let catalog = CatalogMark::take(session, first.table_names()).await?;
-        let planned = target::plan_for(session, &self.config, topic, record).await?;
-        Ok(planned.map(|(root, key_len)| Arc::new(Plan { root, key_len, catalog })))
+        let Some(first) = target::plan_for(session, &self.config, topic, record).await? else { return Ok(None) };
+        let first_exceptions = typed::plan_for(session, &self.config, &first).await?;
+        let tables = [&first].into_iter().chain(&first_exceptions).flat_map(TablePlan::table_names).collect();
+        let catalog = CatalogMark::take(session, tables).await?;
+        let Some(root) = target::plan_for(session, &self.config, topic, record).await? else { return Ok(None) };
+        let exceptions = typed::plan_for(session, &self.config, &root).await?;
+        let is_of_a_column = |field: &Field| field.origin.as_ref().is_some_and(|origin| !origin.dialect.is_empty());
+        let has_whole_rows = matches!(&record.value, Value::Row(row) if row.schema.fields.iter().any(is_of_a_column));
+        Ok(Some(Arc::new(Plan { root, exceptions, has_whole_rows, catalog })))
     }
 
     /// A new plan may have altered a table, or created one that a tombstone's plan goes without.

@@ -2,134 +2,114 @@
 
 use futures_util::future::BoxFuture;
 
+use super::keys::{Fields, key_fields};
+use super::opcode;
 use super::plan::{ChildPlan, Source, TablePlan};
-use super::settings::{Config, KeyMode};
+use super::settings::{Child, Config, InsertMode};
 use crate::connector::{Decoded, Error, Fault, Result};
-use crate::record::{Field, Schema, Type, Value};
-use crate::sql::{Child, Column, Session, Table, TableRef, ddl};
-
-type Fields = Vec<(Source, Field)>;
+use crate::record::{Field, Schema, Value};
+use crate::sql::ddl::{self, Blueprint};
+use crate::sql::{Column, Session, Table, TableRef};
 
 /// One table of the tree, and what the record has for it.
 struct Level<'a> {
     alias: Option<&'a str>,
-    children: &'a [Child<()>],
+    children: Vec<&'a Child>,
     /// None for a tombstone, and for a child that the record says nothing about.
     schema: Option<&'a Schema>,
+    topic: &'a str,
 }
 
-/// The plan and the length of its key. Nothing for a tombstone whose table has yet to be created.
+impl<'a> Level<'a> {
+    fn new(alias: Option<&'a str>, children: &'a [Child], schema: Option<&'a Schema>, topic: &'a str) -> Self {
+        Self { alias, children: children_for(children, topic).collect(), schema, topic }
+    }
+
+    fn opcode_field(&self, config: &Config) -> Option<usize> {
+        opcode::place_in(self.schema.filter(|_| config.settings.insert_mode == InsertMode::Opcode)?)
+    }
+}
+
+pub fn children_for<'a>(children: &'a [Child], topic: &'a str) -> impl Iterator<Item = &'a Child> {
+    children
+        .iter()
+        .filter(move |child| child.more.topics.is_empty() || child.more.topics.iter().any(|one| *one.0 == *topic))
+}
+
+/// Nothing for a tombstone whose table has yet to be created.
 pub async fn plan_for(
     session: &mut Session,
     config: &Config,
     topic: &str,
     record: &Decoded,
-) -> Result<Option<(TablePlan, usize)>> {
+) -> Result<Option<TablePlan>> {
     let schema = match &record.value {
         Value::Null => None,
         Value::Row(row) => Some(&*row.schema),
-        _ => return Err(Fault::BadValue.error("the value is not an Avro record, so it has no fields to write")),
+        _ => return Err(Fault::BadValue.error("the value is not a record, so it has no fields to write")),
     };
-    let level = Level { alias: None, children: &config.children, schema };
+    let level = Level::new(None, &config.children, schema, topic);
     let mut fields = key_fields(config, topic, &record.key, schema)?;
+    fields.retain(|(source, _)| Some(*source) != level.opcode_field(config).map(Source::Field));
+    fields.iter_mut().for_each(|(_, field)| field.name = config.column_for(None, &field.name).to_owned());
     let key_len = fields.len();
     let value_fields = own_fields(config, &level)
         .filter(|(_, field)| fields.iter().all(|(_, key)| key.name != field.name))
         .collect::<Fields>();
     fields.extend(value_fields);
 
-    let name = config.settings.table_format.table_of(topic);
+    let name = config.table_of(topic);
+    let key: Vec<&str> = fields[..key_len].iter().map(|(_, field)| field.name.as_str()).collect();
     let table = match session.find(&name).await? {
         Some(table) => table,
         None if !config.settings.auto_create => return Err(missing_table(&name, "table.name.format")),
         None if schema.is_none() => return Ok(None),
-        None => {
-            create(
-                session,
-                &name,
-                &fields,
-                &fields[..key_len].iter().map(|(_, field)| field.name.as_str()).collect::<Vec<_>>(),
-                &[],
-            )
-            .await?
-        }
+        None => blueprint(&name, &fields, &key).ensure(session).await?,
     };
-    let plan = plan_table(session, config, &level, table, fields).await?;
-    if plan.sources.iter().filter(|(source, _)| matches!(source, Source::WholeKey | Source::KeyField(_))).count()
-        < key_len
-    {
+    if key.iter().any(|name| table.column(name).is_some_and(|column| column.computed)) {
         return Err(Error::setup(format!(
             "{} computes a column of the record's key; choose other fields with pk.fields",
-            plan.table.name
+            table.name
         )));
     }
+    if let Some((source, field)) = fields[..key_len].iter().find(|(_, field)| table.column(&field.name).is_none()) {
+        return Err(no_column(&table, *source, field, true));
+    }
+    let mut plan = plan_table(session, config, &level, table, fields, key_len).await?;
     if plan.columns.is_empty() {
         return Err(Error::setup(format!(
             "no field of {topic} is left to write; check fields.include and fields.exclude"
         )));
     }
-    Ok(Some((plan, key_len)))
-}
-
-fn key_fields(config: &Config, topic: &str, key: &Value, value: Option<&Schema>) -> Result<Fields> {
-    let named = &config.settings.key_fields;
-    match (config.settings.key_mode, key) {
-        (KeyMode::None, _) => Ok(Vec::new()),
-        (KeyMode::RecordKey, Value::Null) => Err(Fault::BadValue.error(no_key(topic))),
-        (KeyMode::RecordKey, Value::Row(row)) => {
-            let field = |place: usize| (Source::KeyField(place), row.schema.fields[place].clone());
-            let place_of = |name: &String| {
-                row.schema
-                    .position(name)
-                    .ok_or_else(|| Error::setup(format!("pk.fields names {name:?}, which the key of {topic} lacks")))
-            };
-            match &named[..] {
-                [] if row.values.is_empty() => Err(Fault::BadValue.error("the key has no fields")),
-                [] => Ok((0..row.values.len()).map(field).collect()),
-                _ => named.iter().map(|name| place_of(name).map(field)).collect(),
-            }
-        }
-        (KeyMode::RecordKey, bare) => {
-            let [name] = &named[..] else {
-                return Err(Error::setup(format!(
-                    "the key of {topic} is one bare value; name its column in pk.fields"
-                )));
-            };
-            let ty = if bare.as_int().is_some() { Type::Int64 } else { Type::Text };
-            let in_value = value.and_then(|schema| schema.fields.iter().find(|field| field.name == *name));
-            Ok(vec![(Source::WholeKey, in_value.cloned().unwrap_or_else(|| Field::new(name, ty, false)))])
-        }
+    if let Some(name) = config.settings.newer_column.as_ref().filter(|_| schema.is_some()) {
+        let column = plan.table.require(name, "newer.column")?;
+        let unfilled =
+            || Error::setup(format!("newer.column names {:?}, which the records of {topic} do not fill", column.name));
+        plan.version = Some(plan.columns.iter().position(|own| own == column).ok_or_else(unfilled)?);
     }
-}
-
-pub fn no_key(topic: &str) -> String {
-    format!(
-        "a record of {topic} has no key, which pk.mode=record_key needs. Give the source key.columns, or set pk.mode=none and insert.mode=insert"
-    )
+    Ok(Some(plan))
 }
 
 /// The fields that become columns. They are optional, so that a source may later drop one.
 fn own_fields<'a>(config: &'a Config, level: &'a Level) -> impl Iterator<Item = (Source, Field)> + 'a {
     let fields = level.schema.into_iter().flat_map(|schema| schema.fields.iter().enumerate());
-    let is_column = |(_, field): &(usize, &Field)| {
-        level.children.iter().all(|child| child.alias != field.name) && config.writes_field(level.alias, &field.name)
+    let is_column = |(place, field): &(usize, &Field)| {
+        level.children.iter().all(|child| child.alias != field.name)
+            && config.writes_field(level.alias, &field.name)
+            && level.opcode_field(config) != Some(*place)
     };
-    fields.filter(is_column).map(|(place, field)| (Source::Field(place), Field { optional: true, ..field.clone() }))
+    fields.filter(is_column).map(|(place, field)| {
+        let name = config.column_for(level.alias, &field.name).to_owned();
+        (Source::Field(place), Field { name, optional: true, ..field.clone() })
+    })
 }
 
 fn missing_table(name: &TableRef, setting: &str) -> Error {
     Error::setup(format!("there is no table {name}; create it, correct {setting}, or set auto.create=true"))
 }
 
-async fn create(
-    session: &mut Session,
-    name: &TableRef,
-    fields: &Fields,
-    key: &[&str],
-    lookup: &[&str],
-) -> Result<Table> {
-    let fields: Vec<Field> = fields.iter().map(|(_, field)| field.clone()).collect();
-    ddl::ensure_indexed_table(session, name, &fields, key, lookup).await
+fn blueprint(name: &TableRef, fields: &Fields, key: &[&str]) -> Blueprint {
+    Blueprint::new(name, fields.iter().map(|(_, field)| field.clone()).collect(), key)
 }
 
 fn plan_table<'a>(
@@ -138,10 +118,19 @@ fn plan_table<'a>(
     level: &'a Level,
     table: Table,
     fields: Fields,
+    key_len: usize,
 ) -> BoxFuture<'a, Result<TablePlan>> {
     Box::pin(async move {
         let table = add_missing_columns(session, config, table, &fields).await?;
-        let mut plan = TablePlan { table, columns: Vec::new(), sources: Vec::new(), children: Vec::new() };
+        let mut plan = TablePlan {
+            table,
+            columns: Vec::new(),
+            sources: Vec::new(),
+            key_len,
+            version: None,
+            opcode_field: level.opcode_field(config),
+            children: Vec::new(),
+        };
         for (source, field) in fields {
             let Some(column) = plan.table.column(&field.name).filter(|column| !column.computed) else { continue };
             if plan.columns.contains(column) {
@@ -153,17 +142,8 @@ fn plan_table<'a>(
             plan.columns.push(column.clone());
             plan.sources.push((source, field.ty));
         }
-        let is_unfillable = |column: &&Column| {
-            !column.nullable && !column.has_default && !column.computed && !plan.columns.contains(column)
-        };
-        if let Some(column) = plan.table.columns.iter().find(is_unfillable).filter(|_| level.schema.is_some()) {
-            return Err(Error::setup(format!(
-                "the column {:?} of {} is NOT NULL and has no default, but the records have no such field; give it a default",
-                column.name, plan.table.name
-            )));
-        }
-        for child in level.children {
-            let planned = plan_child(session, config, level.schema, &plan, child).await?;
+        for child in &level.children {
+            let planned = plan_child(session, config, level, &plan, child).await?;
             plan.children.extend(planned);
         }
         Ok(plan)
@@ -173,31 +153,37 @@ fn plan_table<'a>(
 async fn add_missing_columns(session: &mut Session, config: &Config, table: Table, fields: &Fields) -> Result<Table> {
     let missing: Vec<_> = fields.iter().filter(|(_, field)| table.column(&field.name).is_none()).collect();
     for (source, field) in &missing {
-        let remedy = match source {
-            Source::Field(_) if config.settings.auto_evolve => {
-                ddl::add_column(session, &table.name, &field.name, &session.dialect.column_type(field, false)).await?;
-                tracing::info!(table = ?table.name.to_string(), column = ?field.name, "added the column");
-                continue;
-            }
-            Source::Field(_) if field.ty.row_items().is_some() => {
-                "list it in children or in fields.exclude, or add a JSON column"
-            }
-            Source::Field(_) => "add the column, set auto.evolve=true, or list the field in fields.exclude",
-            _ => "it is part of the key or of a join, so add the column or rename one to it",
-        };
-        return Err(Error::setup(format!("{} has no column for the field {:?}; {remedy}", table.name, field.name)));
+        if !(matches!(source, Source::Field(_)) && config.settings.auto_evolve) {
+            return Err(no_column(&table, *source, field, false));
+        }
+        ddl::add_column(session, &table.name, &field.name, &session.dialect.column_type(field, false)).await?;
+        tracing::info!(table = ?table.name.to_string(), column = ?field.name, "added the column");
     }
     if missing.is_empty() { Ok(table) } else { session.require(&TableRef::from(&table.name), "its name").await }
+}
+
+fn no_column(table: &Table, source: Source, field: &Field, is_key: bool) -> Error {
+    let remedy = match source {
+        Source::Field(_) if field.ty.row_items().is_some() => {
+            "list it in children or in fields.exclude, or add a JSON column"
+        }
+        Source::Field(_) if !is_key => {
+            "add the column, set auto.evolve=true, or list the field in fields.rename or fields.exclude"
+        }
+        _ => "it is part of the key or of a join, so add the column or list the field in fields.rename",
+    };
+    Error::setup(format!("{} has no column for the field {:?}; {remedy}", table.name, field.name))
 }
 
 /// Nothing if the child's table has yet to be created, and this record does not call for that.
 async fn plan_child(
     session: &mut Session,
     config: &Config,
-    parent_schema: Option<&Schema>,
+    above: &Level<'_>,
     parent: &TablePlan,
-    child: &Child<()>,
+    child: &Child,
 ) -> Result<Option<ChildPlan>> {
+    let parent_schema = above.schema;
     let setting = |key: &str| format!("children.{}.{key}", child.alias);
     let field = parent_schema.and_then(|schema| schema.position(&child.alias));
     let schema = match parent_schema.zip(field).map(|(schema, place)| &schema.fields[place].ty) {
@@ -206,7 +192,7 @@ async fn plan_child(
             Error::setup(format!("children lists {:?}, but that field is not an array of records", child.alias))
         })?),
     };
-    let level = Level { alias: Some(&child.alias), children: &child.children, schema };
+    let level = Level::new(Some(&child.alias), &child.children, schema, above.topic);
     let mut fields: Fields = own_fields(config, &level).collect();
     let table = match session.find(&child.link.table).await? {
         Some(table) => table,
@@ -232,12 +218,29 @@ async fn plan_child(
             }
         }
     }
-    let plan = plan_table(session, config, &level, table, fields).await?;
+    let mut key_len = 0;
+    if config.settings.insert_mode == InsertMode::Opcode {
+        let named = table.require_all(&child.more.key_columns, &setting("key.columns"))?;
+        key_len =
+            put_key_first(&mut fields, &table, &if named.is_empty() { table.key() } else { named.iter().collect() });
+    }
+    let plan = plan_table(session, config, &level, table, fields, key_len).await?;
     Ok(Some(ChildPlan { alias: child.alias.clone(), field, own_columns, parent_columns, parent_places, plan }))
 }
 
+/// Returns the key's length, or 0 if the fields do not fill it.
+fn put_key_first(fields: &mut Fields, table: &Table, key: &[&Column]) -> usize {
+    let is_in_key =
+        |field: &Field| table.column(&field.name).is_some_and(|column| !column.computed && key.contains(&column));
+    if fields.iter().filter(|(_, field)| is_in_key(field)).count() != key.len() {
+        return 0;
+    }
+    fields.sort_by_key(|(_, field)| !is_in_key(field));
+    key.len()
+}
+
 /// The table gets the key that its source had, and an index to find a parent's children by.
-async fn create_child(session: &mut Session, parent: &TablePlan, child: &Child<()>, fields: &Fields) -> Result<Table> {
+async fn create_child(session: &mut Session, parent: &TablePlan, child: &Child, fields: &Fields) -> Result<Table> {
     let setting = format!("children.{}.join", child.alias);
     if child.link.join.is_empty() {
         return Err(Error::setup(format!(
@@ -267,5 +270,5 @@ async fn create_child(session: &mut Session, parent: &TablePlan, child: &Child<(
     key.sort_unstable();
     let key: Vec<&str> = key.into_iter().map(|(_, name)| name).collect();
     let join: Vec<&str> = join.iter().map(String::as_str).collect();
-    create(session, &child.link.table, &fields, &key, &join).await
+    blueprint(&child.link.table, &fields, &key).indexed("_parent", &join).ensure(session).await
 }

@@ -8,14 +8,16 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::dead_letters::DeadLetters;
 use super::guards::Guards;
-use super::lane::{Lane, Message, Shared};
-use super::offsets::{self, Move, Offsets, Place, Taken};
+use super::keys;
+use super::lane::{Common, Lane, Message};
+use super::letters::{Keeper, Keeping};
+use super::offsets::{Layout, Move, Offsets, Place, Taken};
 use super::planner::{Kind, Planned, Planner};
 use super::settings::{Config, KeyMode};
-use super::target;
-use crate::connector::{Claim, Error, Fault, Result, Sink, SinkBatch, SinkRecord, Start, TaskContext};
+use super::shared::Shared;
+use super::sift::Sifter;
+use crate::connector::{Claim, Error, Fault, Result, Sink, SinkBatch, SinkHost, SinkRecord, Start, TaskContext};
 use crate::sql::{Purpose, Session};
 
 struct LaneHandle {
@@ -34,6 +36,8 @@ struct Milestone {
 
 pub struct Task {
     shared: Arc<Shared>,
+    common: Arc<Common>,
+    keeper: Option<Keeper>,
     session: Session,
     planner: Planner,
     taken: Vec<Taken>,
@@ -41,7 +45,7 @@ pub struct Task {
     key_kinds: Vec<Option<Kind>>,
     /// Those that need keys, and of which nothing has been applied and no key seen.
     unproven_topics: Vec<Arc<str>>,
-    layout: i64,
+    layout: Layout,
     lanes: Vec<LaneHandle>,
     running: JoinSet<Result<()>>,
     memory: Arc<Semaphore>,
@@ -54,27 +58,30 @@ impl Task {
         config: &Arc<Config>,
         guards: &Arc<Guards>,
         context: &TaskContext,
+        host: Arc<dyn SinkHost>,
         claims: &[Claim],
     ) -> Result<Self> {
         let layout = config.layout();
         let mut session = config.database.connect(Purpose::Apply).await?;
-        let dead_letters = DeadLetters::open(&mut session, config, &context.connector).await?;
+        let shared = Shared::open(&mut session, config, context, host).await?;
         let (offsets, taken) = Offsets::take(&mut session, &context.connector, claims, layout).await?;
-        let shared = Arc::new(Shared {
-            config: config.clone(),
-            guards: guards.clone(),
-            offsets,
-            dead_letters,
-            report: context.report.clone(),
-        });
+        let keeping = Keeping::open(&mut session, &shared).await?;
+        let ledger = keeping.ledger.as_ref().filter(|_| claims.iter().any(|claim| claim.is_first));
+        let keeper = ledger.map(|ledger| Keeper::new(&shared, ledger));
+        let common = Arc::new(Common { guards: guards.clone(), offsets, keeping });
 
         let (mut lanes, mut running) = (Vec::new(), JoinSet::new());
-        for id in offsets::Lane::all_of(layout) {
+        if let Some(replies) = shared.replies.clone().filter(|replies| replies.has_outbox()) {
+            running.spawn(replies.empty_outbox(shared.connect().await?, claims.to_vec()).in_current_span());
+        }
+        for id in layout.lanes() {
             let ((inbox, messages), (report, done)) = (mpsc::unbounded_channel(), watch::channel(0));
             let next = taken.iter().map(|partition| partition.next_of(id)).collect();
             let lane = Lane {
                 shared: shared.clone(),
-                session: config.database.connect(Purpose::Apply).await?,
+                common: common.clone(),
+                session: shared.connect().await?,
+                sifter: Sifter::for_lane(),
                 id,
                 next,
                 done: report,
@@ -90,11 +97,13 @@ impl Task {
                 .zip(&taken)
                 .any(|(claim, taken)| claim.partition.topic == *topic && claim.start != Start::StoredOr(taken.floor))
         };
-        unproven_topics.retain(|topic| config.settings.key_mode != KeyMode::None && !has_progressed(topic));
+        unproven_topics.retain(|topic| config.settings.key_mode == KeyMode::RecordKey && !has_progressed(topic));
         Ok(Self {
             unproven_topics,
             layout,
             shared,
+            common,
+            keeper,
             session,
             planner: Planner::new(config.clone()),
             floors: taken.iter().map(|partition| partition.floor).collect(),
@@ -109,7 +118,7 @@ impl Task {
 
     /// One record without a key is a dead letter. A topic that has shown no key at all is the wrong topic for these settings.
     fn check_topics_have_keys(&mut self, records: &[SinkRecord]) -> Result<()> {
-        let claims = &self.shared.offsets.claims;
+        let claims = &self.common.offsets.claims;
         if self.unproven_topics.is_empty() {
             return Ok(());
         }
@@ -120,19 +129,20 @@ impl Task {
             records.iter().filter(|record| record.decoded.is_ok()).map(|record| &claims[record.claim].partition.topic);
         topics
             .find(|topic| self.unproven_topics.contains(topic))
-            .map_or(Ok(()), |topic| Err(Error::setup(target::no_key(topic))))
+            .map_or(Ok(()), |topic| Err(Error::setup(keys::no_key(topic))))
     }
 
     async fn plan(&mut self, record: &SinkRecord) -> Result<Planned> {
         let Ok(decoded) = &record.decoded else { return Ok(Ok(None)) };
         // Under another schema the same key has other bytes, and so another lane.
-        if !self.key_kinds[record.claim].as_ref().is_some_and(|kind| kind.describes(&decoded.key))
+        if self.shared.config.settings.key_mode == KeyMode::RecordKey
+            && !self.key_kinds[record.claim].as_ref().is_some_and(|kind| kind.describes(&decoded.key))
             && self.key_kinds[record.claim].replace(Kind::of(&decoded.key)).is_some()
         {
             self.flush().await?;
         }
         let topic =
-            decoded.routed_to.as_ref().unwrap_or(&self.shared.offsets.claims[record.claim].partition.topic).clone();
+            decoded.routed_to.as_ref().unwrap_or(&self.common.offsets.claims[record.claim].partition.topic).clone();
         if let Some(planned) = self.planner.known(&topic, decoded) {
             return Ok(planned);
         }
@@ -178,10 +188,10 @@ impl Sink for Task {
     async fn put(&mut self, batch: SinkBatch) -> Result<()> {
         self.check_topics_have_keys(&batch.records)?;
         for record in batch.records {
-            let partition = self.shared.offsets.claims[record.claim].partition.number;
+            let partition = self.common.offsets.claims[record.claim].partition.number;
             if !self.taken[record.claim].is_applied(&record, partition) {
                 let planned = self.plan(&record).await?;
-                let lane = offsets::Lane::number_for(self.layout, &record, partition).unwrap_or(0) as usize;
+                let lane = self.layout.lane_of(&record, partition).unwrap_or(0) as usize;
                 self.lanes[lane].dealt.push((record, planned));
             }
         }
@@ -220,10 +230,13 @@ impl Sink for Task {
                 to: Place::at(to),
             });
             let moves: Vec<Move> = moves.filter(|moved| moved.to > moved.from).collect();
-            self.shared.offsets.move_floors(&mut self.session, &moves).await?;
+            self.common.offsets.move_floors(&mut self.session, &moves).await?;
             moves.iter().for_each(|moved| self.floors[moved.claim] = moved.to.offset);
         }
         self.planner.check_if_due(&mut self.session).await?;
+        if let Some(keeper) = &mut self.keeper {
+            keeper.tend(&mut self.session).await?;
+        }
         Ok(self.floors.clone())
     }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use super::WorkerConfig;
 use super::settings::CreationSettings;
-use crate::config::{Parse, Problems, Properties, Reader, Settings, nearest, settings};
+use crate::config::{Parse, Pattern, Problems, Properties, Reader, Settings, nearest, settings};
 use crate::connector::{Connector, Direction, Plugin};
 use crate::convert::Converters;
 use crate::kafka::{TopicName, TopicSpec};
@@ -27,7 +27,19 @@ settings! {
 settings! {
     pub struct SinkSettings {
         /// The topics to read. The sink waits for one that does not exist yet.
-        "topics" topics: Vec<TopicName>,
+        "topics" topics: Vec<TopicName> = "",
+        /// In place of `topics`: a regular expression for the whole of a topic's name. New topics are found within 5 seconds.
+        "topics.regex" pattern: Option<Pattern> = "",
+    }
+}
+
+impl SinkSettings {
+    fn check(&self, reader: &mut Reader) {
+        match (self.topics.is_empty(), &self.pattern) {
+            (true, None) => reader.refuse("topics", "this setting is required, unless topics.regex is set"),
+            (false, Some(_)) => reader.refuse("topics.regex", "this cannot be set together with topics; remove one"),
+            _ => {}
+        }
     }
 }
 
@@ -68,6 +80,7 @@ pub struct Definition {
     pub converters: Converters,
     /// A sink's.
     pub topics: Vec<TopicName>,
+    pub topic_pattern: Option<Pattern>,
     /// A source's.
     pub topic_creation: TopicSpec,
 }
@@ -87,8 +100,13 @@ impl Definition {
         }
         let converters = Converters::read(&mut reader, Some(&worker.converters));
         let (topics, topic_creation) = match plugin.direction {
-            Direction::Sink => (SinkSettings::read(&mut reader).map(|sink| sink.topics), Some(TopicSpec::default())),
-            Direction::Source => (Some(Vec::new()), CreationSettings::read_spec(&mut reader, &worker.topic_creation)),
+            Direction::Sink => {
+                (SinkSettings::read(&mut reader).inspect(|sink| sink.check(&mut reader)), Some(TopicSpec::default()))
+            }
+            Direction::Source => (
+                Some(SinkSettings { topics: Vec::new(), pattern: None }),
+                CreationSettings::read_spec(&mut reader, &worker.topic_creation),
+            ),
         };
         let connector = (plugin.configure)(&mut reader);
         reader.refuse_unbuilt(&[
@@ -99,7 +117,8 @@ impl Definition {
             "admin.override.*",
         ]);
         let definition = (|| {
-            let (ConnectorSettings { name, most_tasks, .. }, mut topics) = (settings?, topics?);
+            let (ConnectorSettings { name, most_tasks, .. }, SinkSettings { mut topics, pattern }) =
+                (settings?, topics?);
             topics.sort();
             topics.dedup();
             let task_count = match connector.as_ref()? {
@@ -112,6 +131,7 @@ impl Definition {
                 task_count,
                 converters: converters?,
                 topics,
+                topic_pattern: pattern,
                 topic_creation: topic_creation?,
             })
         })();

@@ -1,7 +1,10 @@
 //! How far behind a connector is.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
+use super::sink_host::subscribed_topics;
 use super::{Definition, Services};
 use crate::connector::{Backlog, Connector, Partition, Result};
 use crate::kafka::{TopicInfo, blocking, group};
@@ -24,17 +27,20 @@ pub struct PartitionLag {
     pub lag: i64,
 }
 
-pub async fn measure(services: &Services, definition: &Definition) -> Result<Lag> {
+pub async fn measure(services: &Arc<Services>, definition: &Definition) -> Result<Lag> {
     if let Connector::Source(source) = &definition.connector {
         return Ok(Lag::Source { tables: source.backlog().await? });
     }
-    let (cluster, topics, group) =
-        (services.cluster.clone(), definition.topics.clone(), group::name_of(&definition.name));
+    Ok(Lag::Sink { partitions: of_partitions(services, definition).await? })
+}
+
+pub(super) async fn of_partitions(services: &Arc<Services>, definition: &Definition) -> Result<Vec<PartitionLag>> {
+    let (services, definition, group) = (services.clone(), definition.clone(), group::name_of(&definition.name));
     blocking(move || {
-        let found = cluster.describe_topics(&topics.iter().map(|name| &*name.0).collect::<Vec<_>>())?;
+        let (cluster, found) = (&services.cluster, subscribed_topics(&services, &definition)?);
         let partitions: Vec<Partition> = found.iter().flat_map(TopicInfo::partitions).collect();
         let measured =
-            partitions.iter().zip(group::committed(&cluster, &group, &partitions)?).map(|(partition, committed)| {
+            partitions.iter().zip(group::committed(cluster, &group, &partitions)?).map(|(partition, committed)| {
                 let (earliest, end_offset) = cluster.watermarks(partition)?;
                 let offset = committed.map(|committed| committed.offset);
                 Ok(PartitionLag {
@@ -45,7 +51,7 @@ pub async fn measure(services: &Services, definition: &Definition) -> Result<Lag
                     lag: (end_offset - offset.unwrap_or(earliest)).max(0),
                 })
             });
-        Ok(Lag::Sink { partitions: measured.collect::<Result<_>>()? })
+        measured.collect()
     })
     .await
 }

@@ -1,6 +1,7 @@
 //! The runtime: stores connectors' configs in Kafka, and keeps their tasks running.
 
 mod configs;
+mod dead_letters;
 mod decoder;
 mod definition;
 mod fencing;
@@ -12,6 +13,7 @@ mod reference;
 mod removal;
 mod runner;
 mod settings;
+mod sink_host;
 mod sink_loop;
 mod source_loop;
 mod status;
@@ -206,12 +208,10 @@ impl Worker {
         Ok(self.refresh().await?)
     }
 
-    /// Cautions about a source's tables. A database that is slow or wrong is left for the task to report.
+    /// Cautions about a connector's tables. A database that is slow or wrong is left for the task to report.
     pub async fn advise(&self, config: &Properties) -> Vec<String> {
-        let Ok(Definition { connector: Connector::Source(source), .. }) = self.define(config) else {
-            return Vec::new();
-        };
-        tokio::time::timeout(Duration::from_secs(2), source.advise())
+        let Ok(definition) = self.define(config) else { return Vec::new() };
+        tokio::time::timeout(Duration::from_secs(2), definition.connector.advise())
             .await
             .ok()
             .and_then(Result::ok)

@@ -50,8 +50,15 @@ const SECTIONS: &[Section] = &[
             ("", SinkSettings::DECLARED),
             ("", subscription::SubscriptionSettings::DECLARED),
             (CHILD, ChildLink::DECLARED),
+            (CHILD, subscription::ChildSettings::DECLARED),
         ],
     ),
+    (
+        "SubscriptionSink, errors",
+        "See [dead letters](dead-letters.md).",
+        &[("", subscription::ErrorSettings::DECLARED)],
+    ),
+    ("SubscriptionSink, replies", "See [sinks](sinks.md#replies).", &[("", subscription::ReplySettings::DECLARED)]),
 ];
 
 fn reference() -> String {

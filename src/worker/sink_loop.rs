@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::decoder::Decoder;
 use super::runner::{Runner, thread_died};
+use super::sink_host::{Host, subscribed_topics};
 use crate::connector::{Claim, Error, Fault, Partition, Result, Sink, SinkBatch, SinkConnector, SinkRecord, Start};
 
 use crate::kafka::TopicInfo;
@@ -15,7 +16,7 @@ use crate::kafka::group::{self, Event, Member};
 
 const POLL_WAIT: Duration = Duration::from_millis(100);
 const CHECKPOINT_INTERVAL: Duration = Duration::from_millis(250);
-const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(4);
 const MISSING_TOPIC_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// With nothing fetched for this long, there is nothing to do; before it, the first fetch may be on its way.
 const QUIET: Duration = Duration::from_secs(2);
@@ -108,13 +109,18 @@ struct TopicWatch {
 
 impl TopicWatch {
     fn start(runner: &Runner) -> Result<Self> {
-        let names: Vec<&str> = runner.definition.topics.iter().map(|name| &*name.0).collect();
-        let found = runner.services.cluster.describe_topics(&names)?;
-        let missing = names
+        let found = subscribed_topics(&runner.services, &runner.definition)?;
+        let mut missing: Vec<String> = runner
+            .definition
+            .topics
             .iter()
-            .filter(|name| found.iter().all(|topic| *topic.name != ***name))
-            .map(|name| (*name).to_owned())
+            .map(|name| &name.0)
+            .filter(|name| found.iter().all(|topic| topic.name != **name))
+            .map(|name| name.to_string())
             .collect();
+        if found.is_empty() && missing.is_empty() {
+            missing.push("that topics.regex matches".to_owned());
+        }
         Ok(Self { found, missing, checked: Instant::now() })
     }
 
@@ -169,9 +175,11 @@ impl Assigned {
             let start = committed
                 .filter(|committed| !committed.is_ours)
                 .map_or(Start::StoredOr(*earliest), |committed| Start::Exactly(committed.offset));
-            claims.push(Claim { partition: partition.clone(), topic_id: topic.id.clone(), start });
+            let is_first = partition.number == 0 && topics.iter().all(|other| other.name >= topic.name);
+            claims.push(Claim { partition: partition.clone(), topic_id: topic.id.clone(), start, is_first });
         }
-        let mut sink = connector.start(&runner.context(), &claims).await?;
+        let host = Host::new(&runner.services, &runner.definition);
+        let mut sink = connector.start(&runner.context(), host, &claims).await?;
         let positions = sink.checkpoint().await?;
         for ((partition, position), bounds) in partitions.iter().zip(&positions).zip(bounds) {
             // The old owner may have gone on since the bounds were read.

@@ -186,7 +186,7 @@ async fn a_record_that_is_no_row_is_a_dead_letter() {
     worker.drain(&["in"]).await;
     assert_eq!(target.rows(BINS).await, ["A1|1", "C3|3"]);
     let reasons = target.dead_letters().await;
-    assert!(reasons[0].contains("not an Avro record") && reasons[1].contains("has no key"), "{reasons:?}");
+    assert!(reasons[0].contains("not a record") && reasons[1].contains("has no key"), "{reasons:?}");
 }
 
 #[tokio::test]

@@ -42,18 +42,19 @@ pub async fn play(stage: &mut Stage) -> Result<(), Failure> {
     // The first order arrives by backfill, which shows that the triggers are in place.
     until_arrived(stage).await?;
     say("");
-    for (story, statements) in STEPS {
+    let mut dead_letters = Vec::new();
+for (story, statements) in STEPS {
         say(story);
         stage.source.script(&format!("BEGIN IMMEDIATE; {statements}; COMMIT")).await?;
         until_arrived(stage).await?;
-    }
-    say(format_args!(
+dead_letters.extend(texts(&mut stage.target, DEAD_LETTERS).await?);
+}
+say(format_args!(
         "\nWhat arrived in reports.db:\n{}",
         table(&["ORDER", "CUSTOMER", "STATUS", "TOTAL", "LINES"], texts(&mut stage.target, ORDERS).await?)
     ));
-    let dead_letters = texts(&mut stage.target, DEAD_LETTERS).await?;
     say(format_args!(
-        "\nThe dead letter, kept whole in rowferry_exceptions:\n{}",
+        "\nThe dead letter, kept whole in rowferry_exceptions until the correction superseded it:\n{}",
         table(&["TOPIC", "PARTITION", "OFFSET", "BYTES", "ERROR"], dead_letters.clone())
     ));
     say(format_args!("\nThe lag:\n{}\n", render(&lags(stage).await?)));

@@ -35,6 +35,9 @@ impl MySqlDriver {
 
 #[async_trait]
 impl Driver for MySqlDriver {
+    fn most_row_bytes(&self) -> usize {
+        self.most_packet_bytes
+    }
     async fn script(&mut self, text: &str) -> Result<()> {
         sqlx::raw_sql(AssertSqlSafe(text)).execute(&mut self.connection).await.map(drop).map_err(classify)
     }
@@ -104,8 +107,9 @@ fn by_number(error: &dyn DatabaseError) -> Error {
         | 1158..=1161
         | 4031 => (Fault::Unavailable, ""),
         1054 | 1146 | 1412 | 1615 => (Fault::Outdated, ""),
-        // Null, unique, foreign key and check constraints, and a trigger's SIGNAL.
-        1048 | 1062 | 1586 | 1216 | 1217 | 1451 | 1452 | 1369 | 3819 | 4025 | 1644 => (Fault::Rejected, ""),
+        1062 | 1586 | 1216 | 1217 | 1451 | 1452 => (Fault::Conflict, ""),
+        // Null and check constraints, and a trigger's SIGNAL.
+        1048 | 1369 | 3819 | 4025 | 1644 => (Fault::Rejected, ""),
         // Out of range, too long, or malformed for the type or the character set.
         1264 | 1265 | 1292 | 1300 | 1366 | 1367 | 1406 | 1411 | 1416 | 1690 | 1977 | 3140 | 3157 | 3643 | 3854
         | 3988 => (Fault::BadValue, ""),

@@ -13,8 +13,11 @@ use async_trait::async_trait;
 
 use super::dialect::{Endpoint, Login};
 use super::statement::Bind;
-use super::{Capture, Column, ColumnType, Dialect, Lexicon, OnConflict, Session, Sql, Table, TableName, rows};
-use crate::connector::Result;
+use super::{
+    Capture, Column, ColumnType, Dialect, Lexicon, OnConflict, Session, Sql, Table, TableName, TableRef, rows,
+};
+use crate::config::Parse;
+use crate::connector::{Error, Result};
 use crate::record::{Field, Type, Value};
 use types::{Family, family};
 
@@ -71,6 +74,19 @@ impl Dialect for MySql {
 
     fn column_type(&self, field: &Field, is_indexed: bool) -> String {
         types::for_field(field, is_indexed)
+    }
+
+    fn serial_key(&self) -> &'static str {
+        "bigint AUTO_INCREMENT PRIMARY KEY"
+    }
+
+    async fn procedure_call(&self, _session: &mut Session, procedure: &str) -> Result<Vec<String>> {
+        let name = self.qualify(&TableRef::parse(procedure).map_err(Error::setup)?.as_created(self));
+        Ok(vec![
+            format!("CALL {name}(@rowferry_code, @rowferry_text, @rowferry_rollback)"),
+            "SELECT CAST(@rowferry_code AS CHAR), CAST(@rowferry_text AS CHAR), CAST(@rowferry_rollback AS CHAR)"
+                .to_owned(),
+        ])
     }
 
     fn table_options(&self) -> &'static str {
@@ -169,10 +185,15 @@ impl Dialect for MySql {
     }
 
     /// The primary key is checked first, so for rows that exist ON DUPLICATE KEY finds the right ones.
-    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Vec<Sql> {
+    fn overwrite(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Vec<Sql> {
         if table.unique_key_on(&columns[..key_len]).is_some_and(|key| key.primary) {
             return vec![self.insert(table, columns, values, OnConflict::Update { key_len })];
         }
+        self.update(table, columns, key_len, values)
+    }
+
+    /// One statement for each row: the casts of a derived table would cut values that an assignment refuses.
+    fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Vec<Sql> {
         let one = |row: &&[Value]| {
             let mut sql = Sql::new(self, "UPDATE ");
             sql.rows_of(table).push(" SET ");

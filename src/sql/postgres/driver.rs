@@ -101,6 +101,7 @@ fn by_state(error: &dyn DatabaseError) -> Error {
         (_, "2200H") => (Fault::Misconfigured, "; widen or restart the sequence"),
         // 21000: two keys of one statement are equal under the target's collation. 54000: too long for an index.
         ("22", _) | (_, "21000" | "54000") => (Fault::BadValue, ""),
+        (_, "23505" | "23503" | "23001" | "23P01") => (Fault::Conflict, ""),
         // P0001 is a trigger's plain RAISE EXCEPTION.
         ("23" | "44", _) | (_, "P0001") => (Fault::Rejected, ""),
         ("28", _) => (Fault::Misconfigured, "; check connection.user and connection.password"),

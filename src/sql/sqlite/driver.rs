@@ -130,7 +130,7 @@ fn by_code(error: &dyn DatabaseError) -> Error {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
     let (fault, remedy) = match extended & 0xff {
         1 if says(&["no such table", "no such column", "no column named"]) => (Fault::Outdated, ""),
-        1 if says(&["duplicate column name"]) => (Fault::Contention, ""),
+        1 if says(&["duplicate column name", "already exists"]) => (Fault::Contention, ""),
         1 if says(&["malformed JSON"]) => (Fault::BadValue, ""),
         // Busy and locked.
         5 | 6 => (Fault::Contention, ""),
@@ -143,6 +143,7 @@ fn by_code(error: &dyn DatabaseError) -> Error {
         26 => (Fault::Misconfigured, "; correct connection.url"),
         // Too big, and the wrong type for a rowid.
         18 | 20 => (Fault::BadValue, ""),
+        19 if says(&["UNIQUE constraint failed", "FOREIGN KEY constraint failed"]) => (Fault::Conflict, ""),
         19 => (Fault::Rejected, ""),
         _ => (Fault::Unknown, ""),
     };

@@ -55,6 +55,24 @@ impl Dialect for Sqlite {
         types::for_field(field)
     }
 
+    fn serial_key(&self) -> &'static str {
+        "INTEGER PRIMARY KEY AUTOINCREMENT"
+    }
+
+    /// There are no procedures, so a statement stands in for one.
+    fn check_procedure(&self, procedure: &str) -> Result<(), String> {
+        let first_word = procedure.split(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default().to_uppercase();
+        if ["SELECT", "VALUES", "WITH", "INSERT", "UPDATE", "DELETE"].contains(&first_word.as_str()) {
+            return Ok(());
+        }
+        Err("SQLite has no procedures; give a statement that returns the three values, such as SELECT 0, 'ok', 0"
+            .to_owned())
+    }
+
+    async fn procedure_call(&self, _session: &mut Session, procedure: &str) -> Result<Vec<String>> {
+        Ok(vec![procedure.to_owned()])
+    }
+
     /// A read that later wants to write can fail without waiting, so the write lock comes first.
     fn begin_write(&self) -> String {
         "BEGIN IMMEDIATE".to_owned()

@@ -1,0 +1,169 @@
+//! A sink's dead letters, as an operator sees and works them.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::Result;
+
+/// It works whether or not a task runs.
+#[async_trait]
+pub trait DeadLetters: Send {
+    /// Oldest first.
+    async fn list(&mut self, filter: &LetterFilter, limit: usize) -> Result<Vec<Letter>>;
+
+    /// The largest group first.
+    async fn causes(&mut self, filter: &LetterFilter) -> Result<Vec<Cause>>;
+
+    async fn show(&mut self, id: i64) -> Result<Option<OpenedLetter>>;
+
+    async fn replay(&mut self, filter: &LetterFilter, how: &Replay) -> Result<Tally>;
+
+    /// Marks letters for a replay that outlasts this call, at `rate` a second.
+    async fn queue(&mut self, filter: &LetterFilter, rate: Option<u32>) -> Result<Tally>;
+
+    /// Takes the marks of [`DeadLetters::queue`] back.
+    async fn unqueue(&mut self) -> Result<Tally>;
+
+    /// Replays some of the queued letters, and says whether there were any.
+    async fn work_off_some(&mut self) -> Result<bool>;
+
+    async fn discard(&mut self, filter: &LetterFilter, dry_run: bool) -> Result<Tally>;
+}
+
+/// The names are stored, so they never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LetterState {
+    /// For an operator.
+    Waiting,
+    /// It broke a unique or foreign key, and is replayed by itself for a while.
+    Retrying,
+    /// Behind an earlier letter of its key.
+    Parked,
+    /// For a replay.
+    Queued,
+    Applied,
+    Superseded,
+    Discarded,
+}
+
+impl LetterState {
+    pub const OPEN: [Self; 4] = [Self::Waiting, Self::Retrying, Self::Parked, Self::Queued];
+    pub const RESOLVED: [Self; 3] = [Self::Applied, Self::Superseded, Self::Discarded];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Retrying => "retrying",
+            Self::Parked => "parked",
+            Self::Queued => "queued",
+            Self::Applied => "applied",
+            Self::Superseded => "superseded",
+            Self::Discarded => "discarded",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::OPEN.into_iter().chain(Self::RESOLVED).find(|state| state.name() == name)
+    }
+
+    pub fn is_open(self) -> bool {
+        Self::OPEN.contains(&self)
+    }
+}
+
+/// A letter must meet every condition that is given.
+#[derive(Clone, Debug, Default)]
+pub struct LetterFilter {
+    pub ids: Vec<i64>,
+    /// With none, the open ones.
+    pub states: Vec<LetterState>,
+    /// Part of the error or the whole of the cause, in any letter case.
+    pub error: Option<String>,
+    pub key: Option<String>,
+    /// Microseconds since 1970.
+    pub since: Option<i64>,
+    pub until: Option<i64>,
+    /// Only higher ids.
+    pub after: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Letter {
+    pub id: i64,
+    pub state: LetterState,
+    pub failed_at: String,
+    pub resolved_at: Option<String>,
+    pub table: String,
+    pub key: Option<String>,
+    pub cause: String,
+    pub error: String,
+    pub topic: String,
+    pub partition: i32,
+    pub offset: i64,
+    /// What its rows in the exceptions tables have in `ADB_TRACKINGID`.
+    pub tracking_id: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Cause {
+    pub cause: String,
+    pub state: LetterState,
+    pub count: u64,
+    pub first_id: i64,
+    pub last_id: i64,
+}
+
+/// A letter with its record.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OpenedLetter {
+    pub letter: Letter,
+    pub timestamp_ms: Option<i64>,
+    /// As JSON, where they can be decoded. Raw, so that wide numbers keep their digits.
+    pub key: Option<Box<RawValue>>,
+    pub value: Option<Box<RawValue>>,
+    pub decode_error: Option<String>,
+    pub key_base64: Option<String>,
+    pub value_base64: Option<String>,
+    pub headers: serde_json::Value,
+}
+
+#[derive(Debug, Default)]
+pub struct Replay {
+    pub dry_run: bool,
+    /// Replay even a letter whose place among its key's changes is not known.
+    pub force: bool,
+    /// Fields that take the place of the record's own.
+    pub key: Option<Box<RawValue>>,
+    pub value: Option<Box<RawValue>>,
+}
+
+/// What became of some letters.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// How many are in each state now, or would be.
+    pub counts: std::collections::BTreeMap<LetterState, u64>,
+    /// The first of those that a replay leaves open, with the reasons.
+    pub failures: Vec<ReplayFailure>,
+    /// If there are more letters than one call takes, the `after` of the next.
+    pub next: Option<i64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReplayFailure {
+    pub id: i64,
+    pub error: String,
+}
+
+impl Tally {
+    pub fn add(&mut self, state: LetterState, more: usize) {
+        if more > 0 {
+            *self.counts.entry(state).or_default() += more as u64;
+        }
+    }
+
+    pub fn count(&self, state: LetterState) -> u64 {
+        self.counts.get(&state).copied().unwrap_or(0)
+    }
+}

@@ -1,0 +1,31 @@
+//! Records that a sink sends outside any Kafka transaction: dead letters and replies.
+
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::FutureRecord;
+
+use super::Cluster;
+use super::errors::classify;
+use crate::connector::{Fault, Message, Result};
+
+impl Cluster {
+    /// Sends them in order, and waits until the brokers have them all.
+    pub async fn relay(&self, messages: &[Message]) -> Result<()> {
+        let mut deliveries = Vec::with_capacity(messages.len());
+        for message in messages {
+            let headers = message.headers.iter().fold(OwnedHeaders::new(), |all, header| {
+                all.insert(Header { key: &String::from_utf8_lossy(&header.name), value: header.value.as_deref() })
+            });
+            let record = FutureRecord {
+                key: message.key.as_deref(),
+                payload: message.value.as_deref(),
+                ..FutureRecord::to(&message.topic).headers(headers)
+            };
+            deliveries.push(self.producer.send_result(record).map_err(|(error, _)| classify(error))?);
+        }
+        for (delivery, message) in deliveries.into_iter().zip(messages) {
+            let answer = delivery.await.map_err(|_| Fault::Unavailable.error("Kafka: the producer has closed"))?;
+            answer.map_err(|(error, _)| classify(error).context(format_args!("cannot write to {}", message.topic)))?;
+        }
+        Ok(())
+    }
+}

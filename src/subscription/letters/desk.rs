@@ -1,0 +1,214 @@
+//! What an operator does with dead letters.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::value::RawValue;
+
+use super::ledger::{Ledger, PAGE};
+use super::replay::Replayer;
+use super::search::Entry;
+use super::{keeper, loading, packing};
+use crate::connector::{
+    Cause, DeadLetters, Letter, LetterFilter, LetterState, OpenedLetter, Replay, ReplayFailure, Result, SinkHost,
+    Tally, TaskContext,
+};
+use crate::record::Value;
+use crate::sql::{Purpose, Session};
+use crate::subscription::offsets::lock_lanes;
+use crate::subscription::settings::Config;
+use crate::subscription::shared::Shared;
+
+/// After this a call stops at the end of its page, and says where to go on.
+const LONGEST_CALL: Duration = Duration::from_secs(10);
+const MOST_FAILURES_SHOWN: usize = 100;
+
+pub struct Desk {
+    config: Arc<Config>,
+    context: TaskContext,
+    host: Arc<dyn SinkHost>,
+    session: Session,
+    /// None until a sink has created it.
+    ledger: Option<Ledger>,
+    /// Made for the first replay.
+    shared: Option<Arc<Shared>>,
+}
+
+#[derive(Clone, Copy)]
+enum Move {
+    Queue(Option<u32>),
+    Unqueue,
+    Discard { dry_run: bool },
+}
+
+impl Desk {
+    pub async fn open(config: &Arc<Config>, context: &TaskContext, host: Arc<dyn SinkHost>) -> Result<Self> {
+        let mut session = config.database.connect(Purpose::Apply).await?;
+        let ledger = Ledger::find(&mut session, &context.connector).await?;
+        Ok(Self { config: config.clone(), context: context.clone(), host, session, ledger, shared: None })
+    }
+
+    async fn shared(&mut self) -> Result<Arc<Shared>> {
+        if let Some(shared) = &self.shared {
+            return Ok(shared.clone());
+        }
+        let shared = Shared::open(&mut self.session, &self.config, &self.context, self.host.clone()).await?;
+        self.session = shared.connect().await?;
+        Ok(self.shared.insert(shared).clone())
+    }
+
+    /// Moves the letters that `filter` finds among those in `states`, a page to a transaction.
+    async fn move_all(&mut self, filter: &LetterFilter, states: &[LetterState], how: Move) -> Result<Tally> {
+        let (mut tally, began, session) = (Tally::default(), Instant::now(), &mut self.session);
+        let (Some(ledger), Some(mut filter)) = (&self.ledger, narrowed(filter, states)) else { return Ok(tally) };
+
+        loop {
+            // The search may be long, so the lanes are not held up for it.
+            let ids: Vec<i64> =
+                ledger.page(session, &filter, PAGE).await?.iter().map(|entry| entry.letter.id).collect();
+            let Some(last) = ids.last().copied() else { return Ok(tally) };
+            session.begin().await?;
+            lock_lanes(session, &self.context.connector).await?;
+            let entries = ledger.by_ids(session, &ids).await?;
+            let entries: Vec<&Entry> = entries.iter().filter(|entry| states.contains(&entry.letter.state)).collect();
+            let ids: Vec<i64> = entries.iter().map(|entry| entry.letter.id).collect();
+            let (state, rate) = match how {
+                Move::Queue(rate) => (LetterState::Queued, rate.map(i64::from)),
+                Move::Unqueue => (LetterState::Waiting, None),
+                Move::Discard { .. } => (LetterState::Discarded, None),
+            };
+            match how {
+                Move::Discard { dry_run: true } => {}
+                Move::Discard { dry_run: false } => {
+                    ledger.resolve(session, &entries, state).await?;
+                    let released = ledger.release_followers(session, &entries, None).await?;
+                    // One that is to be discarded too must not be replayed between two pages.
+                    let doomed = LetterFilter { ids: released, states: vec![LetterState::Queued], ..filter.clone() };
+                    if !doomed.ids.is_empty() && filter.ids.is_empty() && filter.states.contains(&LetterState::Parked) {
+                        let doomed: Vec<i64> = ledger
+                            .page(session, &doomed, 2 * PAGE)
+                            .await?
+                            .iter()
+                            .map(|entry| entry.letter.id)
+                            .collect();
+                        ledger.update(session, &doomed, LetterState::Parked, &[]).await?;
+                    }
+                }
+                _ => drop(ledger.update(session, &ids, state, &[("replay_rate", rate.into())]).await?),
+            }
+            session.commit().await?;
+            tally.add(state, ids.len());
+            filter.after = last;
+            if began.elapsed() > LONGEST_CALL {
+                return Ok(Tally { next: Some(last), ..tally });
+            }
+        }
+    }
+}
+
+/// None if it can find no letter in `states`.
+fn narrowed(filter: &LetterFilter, states: &[LetterState]) -> Option<LetterFilter> {
+    let states: Vec<LetterState> =
+        states.iter().copied().filter(|state| filter.states.is_empty() || filter.states.contains(state)).collect();
+    (!states.is_empty()).then(|| LetterFilter { states, ..filter.clone() })
+}
+
+#[async_trait]
+impl DeadLetters for Desk {
+    async fn list(&mut self, filter: &LetterFilter, limit: usize) -> Result<Vec<Letter>> {
+        let Some(ledger) = &self.ledger else { return Ok(Vec::new()) };
+        Ok(ledger.page(&mut self.session, filter, limit).await?.into_iter().map(|entry| entry.letter).collect())
+    }
+
+    async fn causes(&mut self, filter: &LetterFilter) -> Result<Vec<Cause>> {
+        let Some(ledger) = &self.ledger else { return Ok(Vec::new()) };
+        ledger.causes(&mut self.session, filter).await
+    }
+
+    async fn show(&mut self, id: i64) -> Result<Option<OpenedLetter>> {
+        let Some(ledger) = &self.ledger else { return Ok(None) };
+        let mut entries = ledger.by_ids(&mut self.session, &[id]).await?;
+        let record = ledger.records(&mut self.session, &entries).await?.remove(&id);
+        let (Some(entry), Some(record)) = (entries.pop(), record) else { return Ok(None) };
+        let (host, topic) = (&*self.host, entry.partition().topic);
+        let json = |value: &Value| RawValue::from_string(value.to_json()).ok();
+        let (key, value, decode_error) =
+            match loading::decode(host, &topic, &record).await.map(|decoded| decoded.map(|record| record.decoded)) {
+                Ok(Some(Ok(decoded))) => (json(&decoded.key), json(&decoded.value), None),
+                Ok(None) => (None, None, Some("a transform drops it".to_owned())),
+                Ok(Some(Err(error))) => {
+                    (json(&loading::decode_key(host, &topic, &record).await?.key), None, Some(error.message))
+                }
+                Err(error) => (None, None, Some(error.message)),
+            };
+        let base64 = |bytes: &Option<Vec<u8>>| bytes.as_ref().map(|bytes| BASE64_STANDARD.encode(bytes));
+        Ok(Some(OpenedLetter {
+            letter: entry.letter,
+            timestamp_ms: record.timestamp_ms,
+            key,
+            value,
+            decode_error,
+            key_base64: base64(&record.key),
+            value_base64: base64(&record.value),
+            headers: packing::headers_json(&record.headers),
+        }))
+    }
+
+    async fn replay(&mut self, filter: &LetterFilter, how: &Replay) -> Result<Tally> {
+        let (shared, began, mut tally) = (self.shared().await?, Instant::now(), Tally::default());
+        let (Some(ledger), Some(mut filter)) = (&self.ledger, narrowed(filter, &LetterState::OPEN)) else {
+            return Ok(tally);
+        };
+        let mut replayer = Replayer::new(&mut self.session, &shared, ledger, how);
+        while tally.next.is_none() {
+            let mut entries = ledger.page(replayer.session, &filter, PAGE).await?;
+            let last = entries.last().map(|entry| entry.letter.id);
+            // It has been tried as a follower.
+            entries.retain(|entry| !replayer.verdicts.contains_key(&entry.letter.id));
+            let Some(last) = replayer.replay(entries, PAGE).await?.or(last) else { break };
+            filter.after = last;
+            tally.next = Some(last).filter(|_| began.elapsed() > LONGEST_CALL);
+        }
+        replayer.untie().await?;
+        let (mut verdicts, released) = (replayer.verdicts, replayer.released);
+        // Those behind them go on as they are, so that the answer tells what became of the whole key.
+        let plain = Replay::default();
+        let mut replayer = Replayer::new(&mut self.session, &shared, ledger, &plain);
+        replayer.released = released;
+        while !replayer.released.is_empty() && began.elapsed() < LONGEST_CALL {
+            let ids = std::mem::take(&mut replayer.released);
+            let entries = ledger.by_ids(replayer.session, &ids).await?;
+            replayer.replay(entries, PAGE).await?;
+        }
+        verdicts.extend(replayer.verdicts);
+        for (id, (state, error)) in verdicts {
+            tally.add(state, 1);
+            if tally.failures.len() < MOST_FAILURES_SHOWN {
+                tally.failures.extend(error.map(|error| ReplayFailure { id, error: error.message }));
+            }
+        }
+        Ok(tally)
+    }
+
+    /// Parked letters follow the ones that they wait behind.
+    async fn queue(&mut self, filter: &LetterFilter, rate: Option<u32>) -> Result<Tally> {
+        self.move_all(filter, &[LetterState::Waiting, LetterState::Retrying, LetterState::Queued], Move::Queue(rate))
+            .await
+    }
+
+    async fn unqueue(&mut self) -> Result<Tally> {
+        self.move_all(&LetterFilter::default(), &[LetterState::Queued], Move::Unqueue).await
+    }
+
+    async fn work_off_some(&mut self) -> Result<bool> {
+        let shared = self.shared().await?;
+        let Some(ledger) = &self.ledger else { return Ok(false) };
+        keeper::work_off_some(&mut self.session, &shared, ledger).await
+    }
+
+    async fn discard(&mut self, filter: &LetterFilter, dry_run: bool) -> Result<Tally> {
+        self.move_all(filter, &LetterState::OPEN, Move::Discard { dry_run }).await
+    }
+}

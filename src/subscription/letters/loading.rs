@@ -1,0 +1,132 @@
+//! Makes changes of stored letters again. It waits on the registry and may alter tables, so no transaction is open.
+
+use std::sync::Arc;
+
+use super::ledger::Ledger;
+use super::search::Entry;
+use super::{correction, typed};
+use crate::connector::{Class, Decoded, Error, Fault, Replay, Result, SinkHost, SinkRecord};
+use crate::sql::Session;
+use crate::subscription::change::Change;
+use crate::subscription::planner::Planner;
+use crate::subscription::settings::Config;
+use crate::subscription::shared::Shared;
+
+const UNORDERED: &str = "its row was not known when it failed, or has another key now, so it may be older than what the target holds; \
+     check that, and replay it with force";
+const GROUP: &str = "it holds a group, whose members cannot be put in order now; discard it, and reset the sink's offsets to read it again";
+
+/// A letter that cannot be made ready becomes a change that has failed.
+pub async fn load(
+    session: &mut Session,
+    shared: &Shared,
+    ledger: &Ledger,
+    entries: &[Entry],
+    how: &Replay,
+) -> Result<Vec<Change>> {
+    let mut config = Config::clone(&shared.config);
+    config.settings.auto_create &= !how.dry_run && how.value.is_none();
+    config.settings.auto_evolve &= !how.dry_run && how.value.is_none();
+    let config = Arc::new(config);
+    let mut planner = Planner::new(config.clone());
+    let mut records = ledger.records(session, entries).await?;
+    let mut changes = Vec::new();
+    for entry in entries {
+        let Some(mut record) = records.remove(&entry.letter.id) else { continue };
+        let (partition, is_corrected) = (entry.partition(), is_corrected(how) && changes.is_empty());
+        let mut is_dropped = false;
+        match decode(&*shared.host, &partition.topic, &record).await? {
+            Some(decoded) => record = SinkRecord { member: record.member, ..decoded },
+            None => is_dropped = true,
+        }
+        if is_corrected {
+            record.decoded = correct(&*shared.host, &partition.topic, &record, how).await?;
+        }
+        let planned = match &record.decoded {
+            Ok(decoded) if !is_dropped => {
+                let topic = decoded.routed_to.as_ref().unwrap_or(&partition.topic);
+                match planner.known(topic, decoded) {
+                    Some(planned) => planned,
+                    None => own_fault(planner.learn(session, topic, decoded).await)?.and_then(|planned| planned),
+                }
+            }
+            _ => Ok(None),
+        };
+        let mut change = Change::prepare(&config, &partition, record, planned);
+        change.letter = Some(entry.letter.id);
+        if !is_corrected {
+            take_edits(session, &config, entry, &mut change).await?;
+        }
+        let is_in_order = shared.keyer.all_of(&change).any(|key| Some(key) == entry.key);
+        if change.rows().is_some_and(|(plan, _)| config.has_row_keys() && plan.root.version.is_none())
+            && !is_in_order
+            && !how.force
+        {
+            change.failure = Some(Fault::Rejected.error(UNORDERED));
+        }
+        changes.push(change);
+    }
+    Ok(changes)
+}
+
+pub fn is_corrected(how: &Replay) -> bool {
+    how.key.is_some() || how.value.is_some()
+}
+
+/// Anything but an outage is held against the one letter, so that it keeps no other from its replay.
+fn own_fault<T>(outcome: Result<T>) -> Result<Result<T>> {
+    match outcome {
+        Err(error) if error.class() == Class::Transient => Err(error),
+        outcome => Ok(outcome),
+    }
+}
+
+/// None if a transform drops it.
+pub async fn decode(host: &dyn SinkHost, topic: &Arc<str>, record: &SinkRecord) -> Result<Option<SinkRecord>> {
+    let failed = |error: Error| Some(SinkRecord { decoded: Err(error), ..record.clone() });
+    Ok(match own_fault(host.decode(topic, record).await)? {
+        Ok(members) if members.iter().any(|member| member.member.is_some()) => failed(Fault::Undecodable.error(GROUP)),
+        Ok(mut decoded) => decoded.pop(),
+        Err(error) => failed(error),
+    })
+}
+
+/// The key by itself, for a record that does not decode as a whole.
+pub async fn decode_key(host: &dyn SinkHost, topic: &Arc<str>, record: &SinkRecord) -> Result<Decoded> {
+    let alone = decode(host, topic, &SinkRecord { value: None, ..record.clone() }).await?;
+    Ok(alone.and_then(|record| record.decoded.ok()).unwrap_or_default())
+}
+
+async fn correct(host: &dyn SinkHost, topic: &Arc<str>, record: &SinkRecord, how: &Replay) -> Result<Result<Decoded>> {
+    let mut decoded = match (&record.decoded, &how.value) {
+        (Ok(decoded), _) => decoded.clone(),
+        (Err(_), Some(_)) => decode_key(host, topic, record).await?,
+        // Only the key is given, so the value must decode.
+        (Err(error), None) => {
+            match decode(host, topic, &SinkRecord { key: None, ..record.clone() }).await?.map(|record| record.decoded) {
+                Some(Ok(decoded)) => decoded,
+                _ => return Ok(Err(error.clone())),
+            }
+        }
+    };
+    let sides = [("key", &mut decoded.key, &how.key), ("value", &mut decoded.value, &how.value)];
+    for (side, value, json) in sides {
+        if let Some(Err(reason)) = json.as_ref().map(|json| correction::correct(value, json)) {
+            return Ok(Err(Fault::BadValue.error(format!("the corrected {side} cannot be used: {reason}"))));
+        }
+    }
+    Ok(Ok(decoded))
+}
+
+/// An operator may have corrected the letter's rows in the typed exceptions tables.
+async fn take_edits(session: &mut Session, config: &Config, entry: &Entry, change: &mut Change) -> Result<()> {
+    let typed = change.plan.as_ref().and_then(|plan| plan.exceptions.as_ref());
+    let is_there = typed.is_some_and(|typed| entry.copies.contains(&typed.table.name));
+    let Some(copy) = is_there.then(|| typed::Copy::of(config, change)).flatten() else { return Ok(()) };
+    match own_fault(copy.read_back(session, &entry.letter.tracking_id, &entry.copies).await)? {
+        Ok(None) => {}
+        Ok(image) => (change.image, change.failure) = (image, None),
+        Err(error) => change.failure = Some(error),
+    }
+    Ok(())
+}

@@ -1,0 +1,29 @@
+//! Dead letters. The ledger is the queue, and holds each record whole; the exceptions tables show the open ones to people.
+
+mod cause;
+mod correction;
+mod desk;
+mod gate;
+mod identity;
+mod keeper;
+mod keeping;
+mod knot;
+pub mod ledger;
+mod loading;
+mod notes;
+pub mod opaque;
+mod packing;
+mod replay;
+mod search;
+mod settings;
+mod sieve;
+mod topic;
+pub mod typed;
+
+pub use cause::cause_of;
+pub use desk::Desk;
+pub use gate::Gate;
+pub use identity::Keyer;
+pub use keeper::Keeper;
+pub use keeping::Keeping;
+pub use settings::ErrorSettings;

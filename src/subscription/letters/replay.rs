@@ -1,0 +1,230 @@
+//! Applies dead letters beside the live sink.
+//!
+//! Each transaction first holds off the connector's lanes. It then sees which letters are still open, so a letter is
+//! applied once, and never after a newer change of its key: that change would have superseded it or parked behind it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::cause::cause_of;
+use super::gate::{Gate, Holder};
+use super::keeping::PARKED;
+use super::ledger::{Ledger, PAGE};
+use super::search::Entry;
+
+use super::{knot, loading};
+use crate::connector::{Error, Fault, LetterState, Replay, Result};
+use crate::record::{Value, temporal};
+use crate::sql::Session;
+use crate::subscription::apply::Outcome;
+use crate::subscription::change::Change;
+use crate::subscription::commit::{Setback, Transactor, commit_in_parts};
+use crate::subscription::offsets::lock_lanes;
+use crate::subscription::shared::Shared;
+use crate::subscription::sift::{Fate, Sifter};
+
+/// The state that a replay leaves a letter in, and the reason if that is an open one.
+pub type Verdicts = BTreeMap<i64, (LetterState, Option<Error>)>;
+
+pub struct Replayer<'a> {
+    pub(super) session: &'a mut Session,
+    pub(super) shared: &'a Shared,
+    ledger: &'a Ledger,
+    how: &'a Replay,
+    sifter: Sifter,
+    /// While a cycle is untied, the letters that are left out for a newer state of their key.
+    pub(super) untying: Option<HashSet<i64>>,
+    /// Letters that a unique or foreign key has refused, which have that failure, and parked ones.
+    pub(super) blocked: Vec<Change>,
+    pub verdicts: Verdicts,
+    /// Parked letters whose turn has come, and which are queued now.
+    pub released: Vec<i64>,
+}
+
+impl<'a> Replayer<'a> {
+    pub fn new(session: &'a mut Session, shared: &'a Arc<Shared>, ledger: &'a Ledger, how: &'a Replay) -> Self {
+        let (sifter, blocked, verdicts, released) = (Sifter::for_replay(), Vec::new(), Verdicts::new(), Vec::new());
+        Self { session, shared, ledger, how, sifter, untying: None, blocked, verdicts, released }
+    }
+
+    /// Replays the first of `entries` that fit in memory, with up to `most_followers` parked behind them.
+    /// Returns the id of the last that it took.
+    pub async fn replay(&mut self, mut entries: Vec<Entry>, most_followers: usize) -> Result<Option<i64>> {
+        let budget = self.shared.config.settings.queue_bytes.get() / 8;
+        cut_to(&mut entries, budget);
+        let (Some(first), Some(last)) =
+            (entries.first().map(|entry| entry.letter.id), entries.last().map(|entry| entry.letter.id))
+        else {
+            return Ok(None);
+        };
+        let keys: Vec<_> = entries.iter().filter_map(|entry| entry.key).collect();
+        if !keys.is_empty() && most_followers > 0 {
+            let parked = self.ledger.select(self.session, most_followers, |sql| {
+                sql.among("key_hash", keys)
+                    .push(" AND t.state = ")
+                    .bind(LetterState::Parked.name())
+                    .push(" AND t.id + 0 > ")
+                    .bind(first)
+            });
+            let mut followers = parked.await?;
+            cut_to(&mut followers, budget);
+            entries.extend(followers);
+            entries.sort_by_key(|entry| entry.letter.id);
+            entries.dedup_by_key(|entry| entry.letter.id);
+        }
+        let mut changes = loading::load(self.session, self.shared, self.ledger, &entries, self.how).await?;
+        commit_in_parts(self, &mut changes).await?;
+        for mut change in changes {
+            match change.letter.and_then(|id| self.verdicts.get(&id)) {
+                Some((LetterState::Parked, _)) => self.blocked.push(change),
+                Some((_, Some(error))) if error.fault == Fault::Conflict => {
+                    change.failure = Some(error.clone());
+                    self.blocked.push(change);
+                }
+                _ => {}
+            }
+        }
+        if knot::is_full(&self.blocked, self.shared.config.settings.queue_bytes.get()) {
+            self.untie().await?;
+        }
+        Ok(Some(last))
+    }
+
+    /// The verdicts on `changes`, and on the other letters that they supersede.
+    fn judge(&self, open: &HashMap<i64, Entry>, changes: &[&Change], fates: &[Fate], gate: &Gate) -> Verdicts {
+        let may_retry = |entry: &Entry| match entry.retry_until {
+            None => !self.shared.config.errors.constraint_retry.is_zero(),
+            Some(until) => entry.letter.state == LetterState::Retrying || until > temporal::now_micros(),
+        };
+        let mut verdicts = Verdicts::new();
+        for (id, fate) in changes.iter().filter_map(|change| change.letter).zip(fates) {
+            let verdict = match fate {
+                Fate::Done(Outcome::Stale) => (LetterState::Superseded, None),
+                Fate::Done(_) | Fate::Skipped => (LetterState::Applied, None),
+                Fate::Parked => (LetterState::Parked, Some(Fault::Rejected.error(PARKED))),
+                Fate::Failed(error) if error.fault == Fault::Conflict && may_retry(&open[&id]) => {
+                    (LetterState::Retrying, Some(error.clone()))
+                }
+                Fate::Failed(error) => (LetterState::Waiting, Some(error.clone())),
+            };
+            verdicts.insert(id, verdict);
+        }
+        let id_of = |holder| match holder {
+            Holder::Ledger(id) => Some(id),
+            Holder::Batch(index) => changes[index].letter,
+        };
+        verdicts.extend(
+            gate.superseded()
+                .filter_map(|blocker| id_of(blocker.holder))
+                .map(|id| (id, (LetterState::Superseded, None))),
+        );
+        verdicts
+    }
+
+    /// Returns the letters that are released.
+    async fn record(&mut self, mut open: HashMap<i64, Entry>, verdicts: &Verdicts) -> Result<Vec<i64>> {
+        let Self { session, ledger, .. } = self;
+        let others: Vec<i64> = verdicts.keys().copied().filter(|id| !open.contains_key(id)).collect();
+        open.extend(ledger.by_ids(session, &others).await?.into_iter().map(|entry| (entry.letter.id, entry)));
+        // A correction lasts for one replay, and so does what is wrong with it.
+        let corrected = verdicts
+            .iter()
+            .find(|(id, _)| !others.contains(id))
+            .map(|(id, _)| *id)
+            .filter(|_| loading::is_corrected(self.how));
+        let mut groups: BTreeMap<_, (Vec<&Entry>, Option<&Error>)> = BTreeMap::new();
+        for (entry, (state, error)) in verdicts.iter().filter_map(|(id, verdict)| Some((open.get(id)?, verdict))) {
+            let message = error.as_ref().map(|error| error.message.as_str());
+            let is_unchanged = *state == entry.letter.state && message == Some(&entry.letter.error);
+            if !(is_unchanged || state.is_open() && corrected == Some(entry.letter.id)) {
+                let starts_timer = *state == LetterState::Retrying && entry.retry_until.is_none();
+                groups.entry((*state, message, starts_timer)).or_insert((Vec::new(), error.as_ref())).0.push(entry);
+            }
+        }
+        let mut resolved = Vec::new();
+        for ((state, _, starts_timer), (entries, error)) in groups {
+            let Some(error) = error else {
+                ledger.resolve(session, &entries, state).await?;
+                resolved.extend(entries);
+                continue;
+            };
+            let mut columns = vec![("cause", cause_of(error).into()), ("error_text", error.message.as_str().into())];
+            let retry = self.shared.config.errors.constraint_retry.as_micros() as i64;
+            columns.extend(starts_timer.then(|| ("retry_until", Value::Instant(temporal::now_micros() + retry))));
+            ledger
+                .update(session, &entries.iter().map(|entry| entry.letter.id).collect::<Vec<_>>(), state, &columns)
+                .await?;
+        }
+        let rate = resolved
+            .iter()
+            .filter(|entry| entry.letter.state == LetterState::Queued)
+            .filter_map(|entry| entry.rate)
+            .min();
+        ledger.release_followers(session, &resolved, rate).await
+    }
+}
+
+#[async_trait]
+impl Transactor for Replayer<'_> {
+    async fn attempt(&mut self, all: &[Change]) -> Result<(), Setback> {
+        let (shared, ledger) = (self.shared, self.ledger);
+        self.session.begin().await?;
+        lock_lanes(self.session, &shared.connector).await?;
+        let ids: Vec<i64> = all.iter().filter_map(|change| change.letter).collect();
+        let entries = ledger.by_ids(self.session, &ids).await?.into_iter().filter(|entry| entry.letter.state.is_open());
+        let open: HashMap<i64, Entry> = entries.map(|entry| (entry.letter.id, entry)).collect();
+        let places: Vec<usize> = (0..all.len()).filter(|place| open.contains_key(&ids[*place])).collect();
+        let changes: Vec<&Change> = places.iter().map(|place| &all[*place]).collect();
+
+        let keys = changes.iter().flat_map(|change| shared.keyer.all_of(change)).collect();
+        let mut blockers = ledger.blockers_before(self.session, keys, ids.iter().copied().max().unwrap_or(0)).await?;
+        blockers.retain(|blocker| !matches!(blocker.holder, Holder::Ledger(id) if open.contains_key(&id)));
+        let mut gate = Gate::new(&shared.keyer, Some(shared.config.errors.key_policy), blockers);
+        gate.yielding = self.untying.clone().unwrap_or_default();
+
+        let written = async {
+            self.session.dialect.capture().flag_applying(self.session, true).await?;
+            if self.untying.is_some() {
+                knot::release_all(self.session, &shared.keyer, &changes).await?;
+            }
+            let fates = self.sifter.sift(self.session, &shared.config, &mut gate, &changes).await?;
+            if self.untying.is_some() {
+                knot::require_all_written(&fates)?;
+            }
+            let verdicts = self.judge(&open, &changes, &fates, &gate);
+            let released = self.record(open, &verdicts).await?;
+            let replies = shared.finish(self.session, &changes, &fates).await?;
+            if self.how.dry_run {
+                self.session.rollback().await?;
+            } else {
+                shared.commit(self.session, &fates, replies).await?;
+                shared.report.count("replayed", fates.iter().filter(|fate| fate.is_written()).count());
+                self.released.extend(released);
+            }
+            self.verdicts.extend(verdicts);
+            Ok(())
+        };
+        written.await.map_err(|setback| match setback {
+            Setback::Rows(error, suspects) => {
+                Setback::Rows(error, suspects.into_iter().map(|index| places[index]).collect())
+            }
+            other => other,
+        })
+    }
+
+    async fn roll_back(&mut self, _after: &Error) -> Result<()> {
+        self.session.rollback().await
+    }
+}
+
+/// Keeps at least one.
+fn cut_to(entries: &mut Vec<Entry>, budget: usize) {
+    let mut bytes = 0;
+    let fitting = entries.iter().take(PAGE).take_while(|entry| {
+        bytes += entry.bytes;
+        bytes <= budget
+    });
+    entries.truncate(fitting.count().max(1));
+}

@@ -1,0 +1,126 @@
+//! The converters and the Kafka client, as a sink may use them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+
+use super::decoder::Decoder;
+use super::lag::{self, PartitionLag};
+use super::{Definition, Services};
+use crate::connector::{Message, Result, SinkHost, SinkRecord};
+use crate::convert::Converter;
+use crate::kafka::group::Fetched;
+use crate::kafka::{TopicInfo, TopicSpec};
+use crate::record::{Value, temporal};
+
+/// Those of a sink's topics that exist. A pattern never matches Kafka's own topics, or the worker's. It blocks.
+pub fn subscribed_topics(services: &Services, definition: &Definition) -> Result<Vec<TopicInfo>> {
+    let mut names: Vec<String> = definition.topics.iter().map(|name| name.0.to_string()).collect();
+    if let Some(pattern) = &definition.topic_pattern {
+        names = services.cluster.topic_names()?;
+        names.retain(|name| pattern.matches(name) && !is_internal(services, name));
+        names.sort();
+    }
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    services.cluster.describe_topics(&names.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+fn is_internal(services: &Services, name: &str) -> bool {
+    name.starts_with("__") || services.config.internal_topics(1).iter().any(|topic| topic.name == name)
+}
+
+pub struct Host {
+    services: Arc<Services>,
+    definition: Arc<Definition>,
+    decoder: Mutex<Option<Decoder>>,
+    values: Mutex<Option<Converter>>,
+    known_topics: Mutex<HashSet<Arc<str>>>,
+    progress: Mutex<Progress>,
+}
+
+/// Under steady traffic the lag is never 0, so catching up means passing the ends that the partitions once had.
+#[derive(Default)]
+struct Progress {
+    caught_up_to: i64,
+    goal: Option<(i64, Vec<PartitionLag>)>,
+}
+
+impl Host {
+    pub fn new(services: &Arc<Services>, definition: &Arc<Definition>) -> Arc<Self> {
+        Arc::new(Self {
+            services: services.clone(),
+            definition: definition.clone(),
+            decoder: Mutex::default(),
+            values: Mutex::default(),
+            known_topics: Mutex::default(),
+            progress: Mutex::default(),
+        })
+    }
+}
+
+#[async_trait]
+impl SinkHost for Host {
+    async fn decode(&self, topic: &Arc<str>, record: &SinkRecord) -> Result<Vec<SinkRecord>> {
+        let mut slot = self.decoder.lock().await;
+        let decoder = match &mut *slot {
+            Some(decoder) => decoder,
+            None => slot.insert(Decoder::open(&self.services, &self.definition)?),
+        };
+        let SinkRecord { claim, offset, timestamp_ms, key, value, headers, .. } = record.clone();
+        let mut records = Vec::new();
+        let fetched = Fetched { partition: claim, offset, timestamp_ms, key, value, headers };
+        decoder.decode(topic, fetched, &mut records).await.map(|()| records)
+    }
+
+    async fn encode(&self, topic: &Arc<str>, values: &[Value]) -> Result<Vec<Vec<u8>>> {
+        let mut slot = self.values.lock().await;
+        let converter = match &mut *slot {
+            Some(converter) => converter,
+            None => slot.insert(self.services.converters(&self.definition)?.1),
+        };
+        converter.prepare(topic, values.iter()).await?;
+        let encode = |value| {
+            let mut bytes = Vec::new();
+            converter.encode(topic, value, &mut bytes).map(|_| bytes)
+        };
+        values.iter().map(encode).collect()
+    }
+
+    fn may_write(&self, topic: &str) -> bool {
+        !is_internal(&self.services, topic)
+    }
+
+    async fn ensure_topic(&self, topic: &Arc<str>, replicas: Option<i32>) -> Result<()> {
+        let mut known = self.known_topics.lock().await;
+        if !known.contains(topic) {
+            let defaults = &self.services.config.topic_creation;
+            let spec = TopicSpec { replicas: replicas.or(defaults.replicas), config: Vec::new(), ..*defaults };
+            self.services.cluster.ensure_topic(topic, &spec).await?;
+            known.insert(topic.clone());
+        }
+        Ok(())
+    }
+
+    async fn send(&self, messages: &[Message]) -> Result<()> {
+        self.services.cluster.relay(messages).await
+    }
+
+    async fn caught_up_to(&self) -> Result<i64> {
+        let mut progress = self.progress.lock().await;
+        let now = temporal::now_micros();
+        let partitions = lag::of_partitions(&self.services, &self.definition).await?;
+        let is_passed = |goal: &PartitionLag| {
+            let current = partitions.iter().find(|one| one.topic == goal.topic && one.partition == goal.partition);
+            current.is_none_or(|current| current.lag == 0 || current.offset >= Some(goal.end_offset))
+        };
+        if let Some((time, _)) = progress.goal.take_if(|(_, ends)| ends.iter().all(is_passed)) {
+            progress.caught_up_to = time;
+        }
+        progress.goal.get_or_insert((now, partitions));
+        Ok(progress.caught_up_to)
+    }
+}
