@@ -12,6 +12,8 @@ mod connector;
 
 mod convert;
 
+mod transform;
+
 mod kafka;
 mod sql;
 

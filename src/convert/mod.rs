@@ -1,25 +1,30 @@
 //! Between values and the bytes on a topic.
 
 pub mod avro;
+mod external;
+mod json;
+mod logical;
+mod plain;
 mod registry;
 mod settings;
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
+pub mod xml;
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use registry::{ExternalRegistry, Registry, SchemaText};
-#[cfg(test)]
-pub use settings::ConverterSettings;
+pub use plain::java_text;
+pub use registry::{Registered, Registry, SchemaId, SchemaText};
 pub use settings::Converters;
+#[cfg(test)]
+pub use settings::{ConverterSettings, HeaderSettings};
 
 use crate::connector::{Error, Fault, Result};
-use crate::record::{Schema, Value, group};
-
-/// The first byte of the registry wire format. A big-endian schema id follows, then the datum.
-const MAGIC: u8 = 0;
-/// Ids come from the records, so the cache needs a bound.
-const MOST_CACHED_SCHEMAS: usize = 1000;
+use crate::record::{Field, Guesser, Header, Outline, Type, Value, verbatim};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -36,88 +41,145 @@ impl Side {
     }
 }
 
-/// One task's converter for keys or for values: Avro in the registry wire format.
+enum Format {
+    Avro(avro::Avro),
+    Json(json::Json),
+    Xml(Guesser),
+    Text,
+    Bytes,
+}
+
+/// Writes the keys or values of one schema.
+trait Writer: Send + Sync {
+    /// `root` is the field that it was made for, and `value` is not null.
+    fn write(&self, root: &Field, value: &Value, out: &mut Vec<u8>) -> Result<(), String>;
+
+    /// A header that each of its records needs.
+    fn header(&self) -> Option<(&str, &[u8])> {
+        None
+    }
+}
+
+struct Prepared {
+    root: Field,
+    version: Option<i32>,
+    writer: Box<dyn Writer>,
+}
+
+impl Prepared {
+    fn is_for(&self, value: &Value, outline: &Outline) -> bool {
+        self.version == outline.version
+            && match (value, &self.root.ty, &outline.bare) {
+                (Value::Row(row), Type::Row(schema), _) => Arc::ptr_eq(schema, &row.schema) || *schema == row.schema,
+                (Value::Row(_), ..) => false,
+                (_, _, Some(field)) => *field == self.root,
+                (_, ty, None) => *ty == Type::of(value),
+            }
+    }
+}
+
+/// One task's converter for keys or for values.
 pub struct Converter {
     side: Side,
-    registry: Arc<dyn Registry>,
-    /// For each topic, the schemas written to it, with their ids.
-    encoders: HashMap<Arc<str>, Vec<(u32, avro::Encoder)>>,
-    decoders: HashMap<u32, avro::Decoder>,
+    format: Format,
+    /// For each topic, the schemas written to it.
+    prepared: HashMap<Arc<str>, Vec<Prepared>>,
 }
 
 impl Converter {
-    pub fn new(side: Side, registry: Arc<dyn Registry>) -> Self {
-        Self { side, registry, encoders: HashMap::new(), decoders: HashMap::new() }
+    fn new(side: Side, format: Format) -> Self {
+        Self { side, format, prepared: HashMap::new() }
     }
 
-    /// Registers the schemas of `values` that are new to the topic.
-    pub async fn prepare(&mut self, topic: &Arc<str>, values: impl Iterator<Item = &Value>) -> Result<()> {
-        let mut last: Option<&Arc<Schema>> = None;
-        for schema in values.filter_map(|value| if let Value::Row(row) = value { Some(&row.schema) } else { None }) {
-            if !last.replace(schema).is_some_and(|last| Arc::ptr_eq(last, schema))
-                && self.encoder(topic, schema).is_none()
-            {
-                let subject = if schema.name == group::NAME {
-                    schema.name.clone()
-                } else {
-                    format!("{topic}-{}", self.side.name())
-                };
-                let id = self.registry.register(&subject, &avro::schema_text(schema)).await?;
-                self.encoders.entry(topic.clone()).or_default().push((id, avro::Encoder::new(schema.clone())));
+    /// For records that cannot carry a header with their schema's id: it stands before the datum instead.
+    pub fn without_headers(mut self) -> Self {
+        if let Format::Avro(avro) = &mut self.format {
+            avro.id_place = avro::IdPlace::Prefix;
+        }
+        self
+    }
+
+    /// Gets ready for the schemas that are new to the topic, which may mean registering them.
+    pub async fn prepare(&mut self, topic: &Arc<str>, values: impl Iterator<Item = (&Value, &Outline)>) -> Result<()> {
+        let known = self.prepared.entry(topic.clone()).or_default();
+        for (value, outline) in values.filter(|(value, _)| !value.is_null()) {
+            if let Some(found) = known.iter_mut().rfind(|prepared| prepared.is_for(value, outline)) {
+                // An equal schema is found quickest by its address.
+                if let (Value::Row(row), Type::Row(schema)) = (value, &mut found.root.ty)
+                    && !Arc::ptr_eq(schema, &row.schema)
+                {
+                    *schema = row.schema.clone();
+                }
+                continue;
             }
+            let (root, version) = (outline.root_of(value), outline.version);
+            let writer: Box<dyn Writer> = match &self.format {
+                Format::Avro(avro) => Box::new(avro.writer(topic, &root, version).await?),
+                Format::Json(json) => Box::new(json.writer(&root, version)),
+                Format::Xml(_) => Box::new(xml::XmlWriter),
+                Format::Text => Box::new(plain::TextWriter),
+                Format::Bytes => Box::new(plain::BytesWriter),
+            };
+            known.push(Prepared { root, version, writer });
         }
         Ok(())
     }
 
-    fn encoder(&self, topic: &str, schema: &Arc<Schema>) -> Option<&(u32, avro::Encoder)> {
-        self.encoders.get(topic)?.iter().rfind(|(_, encoder)| encoder.is_for(schema))
+    fn find(&self, topic: &str, value: &Value, outline: &Outline) -> Option<&Prepared> {
+        self.prepared.get(topic)?.iter().rfind(|prepared| prepared.is_for(value, outline))
     }
 
     /// Appends a value that has been prepared to `out`, and says where it stands. Null stays null.
-    pub fn encode(&self, topic: &str, value: &Value, out: &mut Vec<u8>) -> Result<Option<Range<usize>>> {
+    pub fn encode(
+        &self,
+        topic: &str,
+        value: &Value,
+        outline: &Outline,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<Range<usize>>> {
         let cannot = |reason: &str| {
             Error::setup(format!("cannot encode the {} of a record for {topic}: {reason}", self.side.name()))
         };
-        let row = match value {
-            Value::Null => return Ok(None),
-            Value::Row(row) => row,
-            _ => return Err(cannot("it is not a row")),
-        };
-        let (id, encoder) = self.encoder(topic, &row.schema).ok_or_else(|| cannot("its schema is not registered"))?;
+        if value.is_null() {
+            return Ok(None);
+        }
+        let Prepared { root, writer, .. } =
+            self.find(topic, value, outline).ok_or_else(|| cannot("its schema is not prepared"))?;
         let start = out.len();
-        out.push(MAGIC);
-        out.extend(id.to_be_bytes());
-        encoder.encode(row, out).map_err(|reason| cannot(&reason))?;
+        match &self.format {
+            Format::Text | Format::Bytes => writer.write(root, value, out),
+            // A stand-in even where null is allowed, since a null value would read as a delete.
+            _ => writer.write(root, &verbatim::written(&root.ty, false, value), out),
+        }
+        .map_err(|reason| cannot(&reason))?;
         Ok(Some(start..out.len()))
     }
 
-    pub async fn decode(&mut self, bytes: Option<&[u8]>) -> Result<Value> {
-        let side = self.side.name();
-        let undecodable = |reason: String| Fault::Undecodable.error(format!("the {side} {reason}"));
-        let Some(bytes) = bytes else { return Ok(Value::Null) };
-        let Some(([MAGIC, id @ ..], datum)) = bytes.split_first_chunk::<5>() else {
-            return Err(undecodable(
-                "is not Avro in the registry wire format (a zero byte, then a 4-byte schema id)".to_owned(),
-            ));
-        };
-        let id = u32::from_be_bytes(*id);
-        loop {
-            if let Some(decoder) = self.decoders.get(&id) {
-                return decoder
-                    .decode(datum)
-                    .map_err(|reason| undecodable(format!("does not match its Avro schema {id}: {reason}")));
+    /// The header that names the schema of a value that has been prepared, if that is where its id travels.
+    pub fn header(&self, topic: &str, value: &Value, outline: &Outline) -> Option<(&str, &[u8])> {
+        match &self.format {
+            Format::Avro(avro) if avro.id_place == avro::IdPlace::Header && !value.is_null() => {
+                self.find(topic, value, outline)?.writer.header()
             }
-            let text = self
-                .registry
-                .fetch(id)
-                .await
-                .map_err(|error| error.context(format_args!("the {side} cannot be decoded")))?;
-            let decoder = avro::Decoder::new(&text)
-                .map_err(|reason| undecodable(format!("has the schema {id}, which is not valid Avro: {reason}")))?;
-            if self.decoders.len() >= MOST_CACHED_SCHEMAS {
-                self.decoders.clear();
-            }
-            self.decoders.insert(id, decoder);
+            _ => None,
         }
+    }
+
+    /// How many bytes of members a group of `limit` bytes holds. JSON has them as base64, after the group's schema.
+    pub fn room_in_group(&self, limit: usize) -> usize {
+        const SCHEMA_BYTES: usize = 600;
+        if matches!(self.format, Format::Json(_)) { limit.saturating_sub(SCHEMA_BYTES) / 4 * 3 } else { limit }
+    }
+
+    pub async fn decode(&mut self, bytes: Option<&[u8]>, headers: &[Header]) -> Result<Value> {
+        let Some(bytes) = bytes else { return Ok(Value::Null) };
+        let read = match &mut self.format {
+            Format::Avro(avro) => return avro.read(bytes, headers).await,
+            Format::Json(json) => json.read(bytes),
+            Format::Xml(guesser) => xml::read(bytes, guesser),
+            Format::Text => plain::utf8(bytes).map(Value::from),
+            Format::Bytes => Ok(Value::Bytes(bytes.to_vec())),
+        };
+        read.map_err(|reason| Fault::Undecodable.error(format!("the {} {reason}", self.side.name())))
     }
 }

@@ -50,17 +50,37 @@ impl Envelope {
     }
 }
 
-/// Replaces an envelope of a row's change with the row as it is now, or with null for a delete.
-/// Any other value stays as it is.
-pub fn unwrap(value: &mut Value) {
-    if let Value::Row(Row { schema, values }) = value
-        && schema.name.ends_with(NAME_END)
-        && let Some((after, op)) = schema.position("after").zip(schema.position("op"))
-        && matches!(
-            (values[op].as_str(), &values[after]),
-            (Some("d"), Value::Null) | (Some("c" | "u" | "r"), Value::Row(_))
-        )
-    {
-        *value = std::mem::take(&mut values[after]);
+/// Whether a value is an envelope: by its schema's name or, where it has none, by its fields.
+pub fn is_envelope(value: &Value) -> bool {
+    let Value::Row(Row { schema, .. }) = value else { return false };
+    if !schema.name.is_empty() && !schema.name.ends_with(NAME_END) {
+        return false;
     }
+    let is_record = |name| matches!(value.member(name), Some(Value::Row(_) | Value::Map(_)));
+    let has_op = value.member("op").and_then(Value::as_str).is_some_and(|letter| letter.len() == 1);
+    let has_image = ["before", "after"].iter().any(|name| value.member(name).is_some());
+    has_op && has_image && (!schema.name.is_empty() || ["before", "after", "source"].into_iter().any(is_record))
+}
+
+/// What an envelope says happened. The error is for one that holds no row's change.
+pub fn op_of(envelope: &Value) -> Result<Op, String> {
+    let has_row = matches!(envelope.member("after"), Some(Value::Row(_) | Value::Map(_)));
+    match envelope.member("op").and_then(Value::as_str).unwrap_or_default() {
+        "d" => Ok(Op::Delete),
+        "c" if has_row => Ok(Op::Insert),
+        "u" if has_row => Ok(Op::Update),
+        "r" if has_row => Ok(Op::Read),
+        "t" => Err("the envelope says that its table was truncated; empty the target table by hand".to_owned()),
+        letter => Err(format!("the envelope has the op {letter:?} and no row to write")),
+    }
+}
+
+/// Replaces an envelope with the row as it is now, or with null for a delete. Any other value stays as it is.
+pub fn unwrap(value: &mut Value) -> Result<Option<Op>, String> {
+    if !is_envelope(value) {
+        return Ok(None);
+    }
+    let op = op_of(value)?;
+    *value = value.member_mut("after").filter(|_| op != Op::Delete).map(std::mem::take).unwrap_or_default();
+    Ok(Some(op))
 }

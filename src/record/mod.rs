@@ -1,15 +1,22 @@
 //! Schemas, values and records. Nothing here does I/O.
 
+mod derived;
 pub mod envelope;
 pub mod group;
+mod guess;
+mod outline;
 mod schema;
 pub mod temporal;
 mod text;
+pub mod unavailable;
 mod value;
 pub mod verbatim;
 
 use std::sync::Arc;
 
+pub use derived::Derived;
+pub use guess::Guesser;
+pub use outline::Outline;
 pub use schema::{Field, Origin, Schema, Type};
 pub use text::parse_decimal;
 pub use value::{Row, Value, Verbatim};
@@ -88,4 +95,15 @@ impl Op {
 pub struct Header {
     pub name: Vec<u8>,
     pub value: Option<Vec<u8>>,
+}
+
+impl Header {
+    pub fn new(name: &str, value: impl Into<Vec<u8>>) -> Self {
+        Self { name: name.into(), value: Some(value.into()) }
+    }
+
+    /// The value of the last header with this name.
+    pub fn last<'a>(headers: &'a [Self], name: &str) -> Option<&'a [u8]> {
+        headers.iter().rfind(|header| header.name == name.as_bytes())?.value.as_deref()
+    }
 }

@@ -1,11 +1,14 @@
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Value;
+
 /// The logical type of a field or column.
 ///
 /// The serialized names are stored in source databases, so they never change.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Type {
     Boolean,
@@ -40,6 +43,25 @@ pub enum Type {
 }
 
 impl Type {
+    /// The type that a value shows by itself.
+    pub fn of(value: &Value) -> Self {
+        match value {
+            Value::Boolean(_) => Self::Boolean,
+            Value::Int(_) => Self::Int64,
+            Value::Float32(_) => Self::Float32,
+            Value::Float64(_) => Self::Float64,
+            Value::Decimal(_) => Self::Number,
+            Value::Null | Value::Text(_) => Self::Text,
+            Value::Bytes(_) => Self::Bytes,
+            Value::Date(_) => Self::Date,
+            Value::Time(_) => Self::Time,
+            Value::Timestamp(_) => Self::Timestamp,
+            Value::Instant(_) => Self::Instant,
+            Value::Array(_) | Value::Map(_) => Self::Any,
+            Value::Row(row) => Self::Row(row.schema.clone()),
+            Value::Verbatim(verbatim) => Self::of(&verbatim.typed),
+        }
+    }
     /// The schema of the items, if this is an array of rows.
     pub fn row_items(&self) -> Option<&Schema> {
         let Self::Array(item) = self else { return None };
@@ -54,29 +76,41 @@ pub struct Schema {
     pub fields: Vec<Field>,
 }
 
+/// It stops at the names: a schema that uses a record twice on each level would take for ever to walk.
+impl Hash for Schema {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+        self.fields.iter().for_each(|field| field.name.hash(state));
+    }
+}
+
 impl Schema {
     pub fn position(&self, name: &str) -> Option<usize> {
         self.fields.iter().position(|field| field.name == name)
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Field {
     /// The name as the database spells it; a converter makes it legal for its format.
     pub name: String,
     pub ty: Type,
     pub optional: bool,
     pub origin: Option<Origin>,
+    /// A time that travels as Kafka Connect's own type, in milliseconds. Its values are whole milliseconds.
+    pub in_millis: bool,
+    /// In data without a schema, it has held only null or an empty list, so `ty` is a placeholder.
+    pub is_untyped: bool,
 }
 
 impl Field {
     pub fn new(name: impl Into<String>, ty: Type, optional: bool) -> Self {
-        Self { name: name.into(), ty, optional, origin: None }
+        Self { name: name.into(), ty, optional, origin: None, in_millis: false, is_untyped: false }
     }
 }
 
 /// The column that a field came from, so that a sink can create its like.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub dialect: String,
     /// Untrusted on the way in: it comes from whoever registered the schema.

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use bigdecimal::BigDecimal;
 
-use super::Schema;
+use super::{Field, Schema};
 
 /// One datum. Temporal values count from 1970-01-01, in days or microseconds.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +33,12 @@ pub struct Row {
     pub values: Vec<Value>,
 }
 
+impl Row {
+    pub fn get(&self, name: &str) -> Option<(&Field, &Value)> {
+        self.schema.fields.iter().zip(&self.values).find(|(field, _)| field.name == name)
+    }
+}
+
 /// A value that its field's type cannot hold exactly, such as an infinite date.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verbatim {
@@ -54,6 +60,32 @@ impl Value {
 
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
+    }
+
+    /// A verbatim value in its field's type if it has one, and otherwise as the database held it.
+    pub fn plain(&self) -> &Self {
+        match self {
+            Self::Verbatim(verbatim) if verbatim.typed.is_null() => &verbatim.original,
+            Self::Verbatim(verbatim) => &verbatim.typed,
+            other => other,
+        }
+    }
+
+    /// A row's field, or a map's entry.
+    pub fn member(&self, name: &str) -> Option<&Self> {
+        match self {
+            Self::Row(row) => row.values.get(row.schema.position(name)?),
+            Self::Map(entries) => entries.iter().find(|(key, _)| key == name).map(|(_, value)| value),
+            _ => None,
+        }
+    }
+
+    pub fn member_mut(&mut self, name: &str) -> Option<&mut Self> {
+        match self {
+            Self::Row(row) => row.values.get_mut(row.schema.position(name)?),
+            Self::Map(entries) => entries.iter_mut().find(|(key, _)| key == name).map(|(_, value)| value),
+            _ => None,
+        }
     }
 
     pub fn as_int(&self) -> Option<i64> {

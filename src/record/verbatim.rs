@@ -1,8 +1,11 @@
-//! Carries [`Verbatim`](super::Verbatim) values in a header, beside a record that every reader can decode.
+//! Carries [`Verbatim`] values in a header, beside a record that every reader can decode.
+
+use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::Value;
+use super::{Type, Value, Verbatim, temporal};
 
 pub const HEADER: &str = "rowferry.verbatim";
 
@@ -112,8 +115,47 @@ pub fn restore(header: &[u8], key: &mut Value, value: &mut Value) -> Result<(), 
 fn step_into<'a>(value: &'a mut Value, step: &str) -> Option<&'a mut Value> {
     match value {
         Value::Array(items) => items.get_mut(step.parse::<usize>().ok()?),
-        Value::Row(row) => row.values.get_mut(row.schema.position(step)?),
-        _ => None,
+        other => other.member_mut(step),
+    }
+}
+
+/// What is written in the place of `value`, which is itself unless it is verbatim.
+pub fn written<'a>(ty: &Type, optional: bool, value: &'a Value) -> Cow<'a, Value> {
+    match value {
+        Value::Verbatim(verbatim) if optional => Cow::Borrowed(&verbatim.typed),
+        Value::Verbatim(verbatim) => Cow::Owned(stand_in(ty, verbatim)),
+        other => Cow::Borrowed(other),
+    }
+}
+
+/// What a required field (a key's) holds when its real value travels in the verbatim header.
+/// It is drawn from that value, so that different keys stay different for partitioning and compaction.
+pub fn stand_in(ty: &Type, verbatim: &Verbatim) -> Value {
+    if !verbatim.typed.is_null() {
+        return verbatim.typed.clone();
+    }
+    let text = verbatim.original.to_text();
+    let hash = xxh3_128(text.as_bytes());
+    let far_long = i64::MIN + i64::from(hash as u32);
+    match ty {
+        Type::Boolean => Value::Boolean(false),
+        Type::Int8 | Type::Int16 | Type::Int32 => Value::Int(i64::from(i32::MIN) + i64::from(hash as u16)),
+        Type::Int64 => Value::Int(far_long),
+        Type::Float32 => Value::Float32(f32::from_bits(0x7fc0_0000 | u32::from(hash as u16))),
+        Type::Float64 => Value::Float64(f64::from_bits(0x7ff8 << 48 | u64::from(hash as u32))),
+        Type::Decimal { precision, scale } => {
+            let unscaled =
+                10_i128.pow((*precision).min(30)) - 1 - hash as u32 as i128 % 10_i128.pow((*precision).min(9));
+            Value::Decimal(bigdecimal::BigDecimal::new((-unscaled).into(), (*scale).into()))
+        }
+        Type::Date => Value::Date(i32::MIN + (hash as u32 >> 8) as i32),
+        Type::Time => Value::Time((hash % temporal::MICROS_PER_DAY as u128) as i64),
+        Type::Timestamp => Value::Timestamp(far_long),
+        Type::Instant => Value::Instant(far_long),
+        Type::Uuid => Value::Text(uuid::Uuid::from_u128(hash).to_string()),
+        Type::Bytes => Value::Bytes(text.as_bytes().to_vec()),
+        Type::Array(item) => Value::Array(vec![stand_in(item, verbatim)]),
+        Type::Number | Type::Text | Type::Json | Type::Any | Type::Row(_) => Value::Text(text.into_owned()),
     }
 }
 
@@ -122,7 +164,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::record::{Field, Row, Schema, Type};
+    use crate::record::{Field, Row, Schema};
 
     fn row(name: &str, value: Value) -> Value {
         let schema = Schema { name: "t".into(), fields: vec![Field::new(name, Type::Any, true)] };

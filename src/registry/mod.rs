@@ -1,66 +1,23 @@
-//! The built-in schema registry: a log of registrations, from whose order every worker derives the same ids.
+//! The built-in schema registry: a log of changes, from whose order every worker derives the same ids and versions.
 
-use std::collections::{BTreeMap, HashMap};
+mod catalog;
+mod compatibility;
+mod refusal;
+mod resolution;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize};
+
+pub use catalog::{Candidate, Catalog, Reference, StoredSchema, Version, Which};
+pub use compatibility::Level;
+pub use refusal::Refusal;
 
 use crate::connector::{Error, Fault, Result};
-use crate::convert::{Registry, SchemaText, avro};
+use crate::convert::{Registered, Registry, SchemaId, SchemaText};
 use crate::kafka::{Horizon, Log};
-
-/// Each has a key of its own, so compaction removes none.
-#[derive(Serialize, Deserialize)]
-struct Registration {
-    subject: String,
-    schema: String,
-}
-
-#[derive(Default)]
-pub struct Catalog {
-    /// The schema with id n is at n - 1.
-    schemas: Vec<String>,
-    ids: HashMap<String, u32>,
-    /// The id of each version, from version 1.
-    subjects: BTreeMap<String, Vec<u32>>,
-}
-
-impl Catalog {
-    pub fn schema(&self, id: u32) -> Option<&str> {
-        self.schemas.get(id.checked_sub(1)? as usize).map(String::as_str)
-    }
-
-    pub fn subjects(&self) -> impl Iterator<Item = &str> {
-        self.subjects.keys().map(String::as_str)
-    }
-
-    pub fn versions(&self, subject: &str) -> Option<&[u32]> {
-        self.subjects.get(subject).map(Vec::as_slice)
-    }
-
-    /// The id, if the schema is a version of the subject.
-    pub fn find(&self, subject: &str, schema: &str) -> Option<u32> {
-        self.ids.get(&compact(schema)).copied().filter(|id| self.versions(subject).is_some_and(|ids| ids.contains(id)))
-    }
-
-    fn add(&mut self, Registration { subject, schema }: Registration) {
-        let id = *self.ids.entry(schema).or_insert_with_key(|schema| {
-            self.schemas.push(schema.clone());
-            self.schemas.len() as u32
-        });
-        let versions = self.subjects.entry(subject).or_default();
-        if !versions.contains(&id) {
-            versions.push(id);
-        }
-    }
-}
-
-/// Spacing does not make a schema a different one.
-fn compact(schema: &str) -> String {
-    serde_json::from_str::<serde_json::Value>(schema).map_or_else(|_| schema.to_owned(), |json| json.to_string())
-}
+use catalog::{Change, Registration};
 
 pub struct BuiltInRegistry {
     log: Arc<Log>,
@@ -72,55 +29,122 @@ impl BuiltInRegistry {
         Self { log, known: RwLock::default() }
     }
 
-    /// All that any worker has registered so far.
+    /// All that any worker has done so far.
     pub async fn catalog(&self) -> Result<Arc<Catalog>> {
+        Ok(self.replay("").await?.0)
+    }
+
+    /// Also returns what came of the change with this key.
+    async fn replay(&self, key: &str) -> Result<(Arc<Catalog>, Option<Result<Vec<Version>, Refusal>>)> {
         self.log.catch_up(Horizon::Written).await?;
-        let mut registrations = self.log.entries::<Registration>("")?;
-        registrations.sort_by_key(|entry| entry.offset);
-        let mut catalog = Catalog::default();
-        registrations.into_iter().for_each(|entry| catalog.add(entry.value));
+        let mut changes = self.log.entries::<Change>("")?;
+        changes.sort_by_key(|entry| entry.offset);
+        let (mut catalog, mut wanted) = (Catalog::default(), None);
+        for entry in changes {
+            let outcome = catalog.apply(entry.value);
+            if entry.key == key {
+                wanted = Some(outcome);
+            }
+        }
         let catalog = Arc::new(catalog);
         *self.known.write() = catalog.clone();
-        Ok(catalog)
+        Ok((catalog, wanted))
     }
 
-    /// Nothing is ever removed, so only a miss needs a look at the log.
-    async fn look_up<T>(&self, find: impl Fn(&Catalog) -> Option<T>) -> Result<Option<T>> {
-        let known = find(&self.known.read());
-        if known.is_some() { Ok(known) } else { Ok(find(&*self.catalog().await?)) }
+    /// Returns the versions that the change made or deleted. `seen` keeps one that must fail out of the log.
+    async fn commit(&self, seen: &Catalog, change: Change) -> Result<(Arc<Catalog>, Vec<Version>), Refusal> {
+        seen.clone().apply(change.clone())?;
+        // Each change has a key of its own, so compaction removes none.
+        let key = uuid::Uuid::new_v4().to_string();
+        self.log.put(&key, &change).await?;
+        let (catalog, outcome) = self.replay(&key).await?;
+        let lost = || {
+            Error::setup(format!(
+                "a change written to {} could not be read back; was the topic deleted?",
+                self.log.topic()
+            ))
+        };
+        Ok((catalog, outcome.ok_or_else(lost)??))
     }
 
-    /// The error says why this is not an Avro schema.
-    pub fn check(schema: &str) -> Result<(), String> {
-        avro::Decoder::new(&SchemaText { schema: schema.to_owned(), references: Vec::new() })?;
-        apache_avro::Schema::parse_str(schema).map(drop).map_err(|error| error.to_string())
+    /// The subject's version that holds the schema, which is a new one unless there is one already.
+    pub async fn add(&self, subject: &str, candidate: &Candidate) -> Result<(Arc<Catalog>, Version), Refusal> {
+        loop {
+            let catalog = self.catalog().await?;
+            if let Ok(version) = catalog.find(subject, candidate, false) {
+                return Ok((catalog, version));
+            }
+            let level = catalog.level_for(subject);
+            let objections = level.objections(&catalog, candidate, &level.earlier_versions(&catalog, subject))?;
+            if !objections.is_empty() {
+                return Err(Refusal::Incompatible { subject: subject.to_owned(), level, objections });
+            }
+            let revision = (level != Level::None).then(|| catalog.revision(subject));
+            let registration = Registration { subject: subject.to_owned(), candidate: candidate.clone(), revision };
+            match self.commit(&catalog, Change::Register(registration)).await {
+                Err(Refusal::Overtaken) => {}
+                outcome => {
+                    let (catalog, versions) = outcome?;
+                    return Ok((catalog, *versions.first().ok_or(Refusal::NoSuchSchema)?));
+                }
+            }
+        }
     }
+
+    /// Deletes one version or, with none, the whole subject. Returns their numbers.
+    pub async fn delete(&self, subject: &str, which: Option<Which>, permanent: bool) -> Result<Vec<u32>, Refusal> {
+        let catalog = self.catalog().await?;
+        let version =
+            which.map(|which| catalog.version(subject, which, permanent || which != Which::Latest)).transpose()?;
+        let change =
+            Change::Delete { subject: subject.to_owned(), version: version.map(|version| version.number), permanent };
+        Ok(self.commit(&catalog, change).await?.1.iter().map(|version| version.number).collect())
+    }
+
+    /// Sets or removes the level of a subject or, with none, of the registry.
+    pub async fn configure(&self, subject: Option<&str>, level: Option<Level>) -> Result<(), Refusal> {
+        let change = Change::Configure { subject: subject.map(str::to_owned), level };
+        self.commit(&Catalog::default(), change).await.map(drop)
+    }
+
+    /// A catalog that has the id, if any has. No id is ever removed, so only a miss needs a look at the log.
+    pub async fn catalog_with(&self, id: SchemaId) -> Result<Arc<Catalog>> {
+        let known = self.known.read().clone();
+        if known.schema(id).is_ok() { Ok(known) } else { self.catalog().await }
+    }
+}
+
+fn registered(catalog: &Catalog, version: Version) -> Registered {
+    Registered { id: version.id, guid: Some(catalog.schema_of(version).guid) }
 }
 
 #[async_trait]
 impl Registry for BuiltInRegistry {
-    async fn register(&self, subject: &str, schema: &str) -> Result<u32> {
-        if let Some(id) = self.look_up(|catalog| catalog.find(subject, schema)).await? {
-            return Ok(id);
+    async fn register(&self, subject: &str, schema: &str) -> Result<Registered> {
+        match self.add(subject, &Candidate::new(schema, Vec::new())).await {
+            Ok((catalog, version)) => Ok(registered(&catalog, version)),
+            Err(Refusal::Failed(error)) => Err(error),
+            Err(refusal) => Err(Error::setup(format!(
+                "{refusal}; change the subject's compatibility level, or undo the change to the table"
+            ))),
         }
-        self.log
-            .put(
-                &uuid::Uuid::new_v4().to_string(),
-                &Registration { subject: subject.to_owned(), schema: compact(schema) },
-            )
-            .await?;
-        let id = self.catalog().await?.find(subject, schema);
-        id.ok_or_else(|| {
-            Error::setup(format!(
-                "a schema written to {} could not be read back; was the topic deleted?",
-                self.log.topic()
-            ))
-        })
     }
 
-    async fn fetch(&self, id: u32) -> Result<SchemaText> {
-        let schema = self.look_up(|catalog| catalog.schema(id).map(str::to_owned)).await?;
-        let unknown = || Fault::UnknownSchema.error(format!("the built-in schema registry has no schema with id {id}"));
-        Ok(SchemaText { schema: schema.ok_or_else(unknown)?, references: Vec::new() })
+    async fn look_up(&self, subject: &str, schema: &str) -> Result<Option<Registered>> {
+        let catalog = self.catalog().await?;
+        let found = catalog.find(subject, &Candidate::new(schema, Vec::new()), false);
+        Ok(found.ok().map(|version| registered(&catalog, version)))
+    }
+
+    async fn latest(&self, subject: &str) -> Result<Option<Registered>> {
+        let catalog = self.catalog().await?;
+        Ok(catalog.version(subject, Which::Latest, false).ok().map(|version| registered(&catalog, version)))
+    }
+
+    async fn fetch(&self, id: SchemaId) -> Result<SchemaText> {
+        let catalog = self.catalog_with(id).await?;
+        let unknown =
+            |_| Fault::UnknownSchema.error(format!("the built-in schema registry has no schema with id {id}"));
+        Ok(catalog.text_of(catalog.schema(id).map_err(unknown)?))
     }
 }

@@ -6,16 +6,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::runner::{Runner, thread_died};
+use super::transformed::{self, Extra, Transformed};
 use crate::connector::{Report, Result, SourceBatch};
 use crate::convert::Converter;
 use crate::kafka::{Outgoing, TransactionalProducer, partition_for};
 use crate::record::group::{self, Member};
-use crate::record::{Op, Record, verbatim};
+use crate::record::{Op, Outline, Record, verbatim};
+use crate::transform::Chain;
 
 /// Kafka's default `max.message.bytes`, for a broker that does not tell.
 const DEFAULT_RECORD_LIMIT: usize = 1_048_588;
 /// More than a record's and a batch's own fields take.
 const FRAMING_BYTES: usize = 200;
+/// More than a group adds to each of its members.
+const MEMBER_BYTES: usize = 48;
 /// Fewer records than this are not worth another thread.
 const LEAST_RECORDS_PER_THREAD: usize = 256;
 
@@ -36,6 +40,9 @@ struct Arena {
 /// A batch that is encoded, and the records that Kafka would not take.
 pub struct Encoded {
     batch: SourceBatch,
+    /// For each record, if there are transforms.
+    extras: Vec<Extra>,
+    dropped_count: usize,
     arenas: Vec<Arena>,
     /// Indexes, in rising order.
     too_large: Vec<usize>,
@@ -46,6 +53,7 @@ pub struct Publisher<'a> {
     producer: TransactionalProducer,
     keys: Converter,
     values: Converter,
+    transforms: Chain,
     topics: HashMap<Arc<str>, Topic>,
 }
 
@@ -63,41 +71,76 @@ impl Encoded {
     }
 }
 
+/// Of the key and the value of a batch's record.
+fn outlines(extras: &[Extra], index: usize) -> [&Outline; 2] {
+    extras.get(index).map_or([Outline::PLAIN; 2], |extra| [&extra.key, &extra.value])
+}
+
 impl<'a> Publisher<'a> {
     pub fn new(runner: &'a Runner, producer: TransactionalProducer) -> Result<Self> {
         let (keys, values) = runner.services.converters(&runner.definition)?;
-        Ok(Self { runner, producer, keys, values, topics: HashMap::new() })
+        Ok(Self {
+            runner,
+            producer,
+            keys,
+            values,
+            transforms: runner.definition.transforms.open(),
+            topics: HashMap::new(),
+        })
     }
 
     /// Also returns the records that are left out, each with the reason.
-    pub async fn encode(&mut self, batch: SourceBatch) -> Result<(Encoded, Vec<(Record, String)>)> {
+    pub async fn encode(&mut self, mut batch: SourceBatch) -> Result<(Encoded, Vec<(Record, String)>)> {
+        let Transformed { extras, mut refused, dropped_count } =
+            transformed::transform(&mut self.transforms, &mut batch.records)?;
+        let mut first = 0;
         for records in batch.records.chunk_by(|a, b| Arc::ptr_eq(&a.topic, &b.topic)) {
-            if !self.topics.contains_key(&records[0].topic) {
-                self.learn(&records[0].topic).await?;
+            let topic = &records[0].topic;
+            if !self.topics.contains_key(topic) {
+                self.learn(topic).await?;
             }
-            self.keys.prepare(&records[0].topic, records.iter().map(|record| &record.key)).await?;
-            self.values.prepare(&records[0].topic, records.iter().map(|record| &record.value)).await?;
+            let outlined = || records.iter().zip((first..).map(|index| outlines(&extras, index)));
+            self.keys.prepare(topic, outlined().map(|(record, [key, _])| (&record.key, key))).await?;
+            self.values.prepare(topic, outlined().map(|(record, [_, value])| (&record.value, value))).await?;
+            first += records.len();
         }
-        let mut encoded = Encoded { arenas: self.encode_in_parallel(&batch)?, batch, too_large: Vec::new() };
-        let (mut too_large, mut refused) = (Vec::new(), Vec::new());
-        let smallest_limit = self.topics.values().map(|topic| topic.record_limit).min().unwrap_or(0);
-        for (index, (record, member)) in
-            encoded.members().enumerate().filter(|(_, (_, member))| member.length() + FRAMING_BYTES > smallest_limit)
-        {
+        let arenas = self.encode_in_parallel(&batch, &extras)?;
+        let mut encoded = Encoded { arenas, batch, extras, dropped_count, too_large: Vec::new() };
+        encoded.too_large = self.find_too_large(&encoded, &mut refused).await?;
+        Ok((encoded, refused))
+    }
+
+    async fn find_too_large(&mut self, encoded: &Encoded, refused: &mut Vec<(Record, String)>) -> Result<Vec<usize>> {
+        let mut too_large = Vec::new();
+        let is_grouped = encoded.batch.group_size > 1;
+        let room = |values: &Converter, limit| if is_grouped { values.room_in_group(limit) } else { limit };
+        let smallest_limit =
+            room(&self.values, self.topics.values().map(|topic| topic.record_limit).min().unwrap_or(0));
+        for (index, (record, member)) in encoded.members().enumerate() {
+            let extra = encoded.extras.get(index);
+            let length = member.length() + extra.map_or(0, Extra::header_bytes);
+            if length + FRAMING_BYTES <= smallest_limit {
+                continue;
+            }
             // Somebody may have just raised the limit, to retry this very record.
-            if self.topics[&record.topic].learned.elapsed() > Duration::from_millis(100)
-                && member.length() + FRAMING_BYTES > self.topics[&record.topic].record_limit
+            let topic = &self.topics[&record.topic];
+            if topic.learned.elapsed() > Duration::from_millis(100)
+                && length + FRAMING_BYTES > room(&self.values, topic.record_limit)
             {
                 self.learn(&record.topic).await?;
             }
-            let limit = self.topics[&record.topic].record_limit;
-            if member.length() + FRAMING_BYTES > limit {
+            let limit = room(&self.values, self.topics[&record.topic].record_limit);
+            if length + FRAMING_BYTES > limit {
                 too_large.push(index);
-                refused.push((record.clone(), format!("its record of {} bytes is too large for {}, which takes {limit}; raise the topic's max.message.bytes", member.length(), record.topic)));
+                let key = extra.map_or(&record.key, |extra| &extra.original_key).clone();
+                let reason = format!(
+                    "its record of {length} bytes is too large for {}, which takes {limit}; raise the topic's max.message.bytes",
+                    record.topic
+                );
+                refused.push((Record { key, ..record.clone() }, reason));
             }
         }
-        encoded.too_large = too_large;
-        Ok((encoded, refused))
+        Ok(too_large)
     }
 
     async fn learn(&mut self, name: &Arc<str>) -> Result<()> {
@@ -116,18 +159,20 @@ impl<'a> Publisher<'a> {
         Ok(())
     }
 
-    fn encode_in_parallel(&self, batch: &SourceBatch) -> Result<Vec<Arena>> {
+    fn encode_in_parallel(&self, batch: &SourceBatch, extras: &[Extra]) -> Result<Vec<Arena>> {
         static BY_CORES: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
             std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4))
         });
         let threads = if batch.threads == 0 { *BY_CORES } else { batch.threads };
         let (keys, values) = (&self.keys, &self.values);
-        let encode = |records: &[Record]| {
+        let size = batch.records.len().div_ceil(threads).max(LEAST_RECORDS_PER_THREAD);
+        let encode = |(number, records): (usize, &[Record])| {
             let mut arena = Arena { bytes: Vec::new(), spans: Vec::with_capacity(records.len()) };
-            for record in records {
+            for (index, record) in (number * size..).zip(records) {
+                let [key, value] = outlines(extras, index);
                 let (key, value) = (
-                    keys.encode(&record.topic, &record.key, &mut arena.bytes)?,
-                    values.encode(&record.topic, &record.value, &mut arena.bytes)?,
+                    keys.encode(&record.topic, &record.key, key, &mut arena.bytes)?,
+                    values.encode(&record.topic, &record.value, value, &mut arena.bytes)?,
                 );
                 let start = arena.bytes.len();
                 let exact = verbatim::header(&record.key, &record.value)
@@ -137,10 +182,10 @@ impl<'a> Publisher<'a> {
             }
             Ok(arena)
         };
-        let mut chunks = batch.records.chunks(batch.records.len().div_ceil(threads).max(LEAST_RECORDS_PER_THREAD));
+        let mut chunks = batch.records.chunks(size).enumerate();
         let own = chunks.next().unwrap_or_default();
         std::thread::scope(|scope| {
-            let helpers: Vec<_> = chunks.map(|chunk| scope.spawn(|| encode(chunk))).collect();
+            let helpers: Vec<_> = chunks.map(|chunk| scope.spawn(move || encode(chunk))).collect();
             [encode(own)]
                 .into_iter()
                 .chain(helpers.into_iter().map(|helper| helper.join().map_err(|_| thread_died())?))
@@ -154,25 +199,43 @@ impl<'a> Publisher<'a> {
         for offset in &encoded.batch.offsets {
             services.offsets.write(&mut self.producer, &id.connector, offset)?;
         }
-        let members = encoded
-            .members()
-            .enumerate()
-            .filter(|(index, _)| encoded.too_large.binary_search(index).is_err())
-            .map(|(_, pair)| pair);
+        let members =
+            encoded.members().enumerate().filter(|(index, _)| encoded.too_large.binary_search(index).is_err());
         if encoded.batch.group_size > 1 {
-            self.send_in_groups(members.collect(), encoded.batch.group_size).await?;
+            self.send_in_groups(members.map(|(_, pair)| pair).collect(), encoded.batch.group_size).await?;
         } else {
-            members.into_iter().try_for_each(|(record, member)| self.send(&record.topic, &member))?;
+            for (index, (record, member)) in members {
+                self.send(record, &member, encoded.extras.get(index))?;
+            }
         }
-        self.producer.commit()?;
-        self.runner.count("published", encoded.batch.records.len() - encoded.too_large.len());
+        let published = encoded.batch.records.len() - encoded.too_large.len();
+        // With nothing sent there is no transaction.
+        if published > 0 || !encoded.batch.offsets.is_empty() {
+            self.producer.commit()?;
+        }
+        self.runner.count("published", published);
+        self.runner.count("filtered", encoded.dropped_count);
         Ok(())
     }
 
-    fn send(&mut self, topic: &str, member: &Member) -> Result<()> {
-        let headers =
-            [(Op::HEADER, member.op.name().as_bytes()), (verbatim::HEADER, member.verbatim.unwrap_or_default())];
-        let headers = &headers[..1 + usize::from(member.verbatim.is_some())];
+    fn send(&mut self, record: &Record, member: &Member, extra: Option<&Extra>) -> Result<()> {
+        let topic = &*record.topic;
+        let [key, value] = extra.map_or([Outline::PLAIN; 2], |extra| [&extra.key, &extra.value]);
+        let op = (Op::HEADER, member.op.name().as_bytes());
+        let rare = [
+            member.verbatim.map(|exact| (verbatim::HEADER, exact)),
+            self.keys.header(topic, &record.key, key),
+            self.values.header(topic, &record.value, value),
+        ];
+        let all: Vec<_>;
+        let headers = match extra {
+            None if rare == [None; 3] => &[op][..],
+            _ => {
+                let usual = extra.is_none().then_some(op).into_iter().chain(extra.into_iter().flat_map(Extra::headers));
+                all = usual.chain(rare.into_iter().flatten()).collect();
+                &all
+            }
+        };
         self.producer.send(&Outgoing { topic, partition: None, key: member.key, value: member.value, headers })
     }
 
@@ -187,16 +250,19 @@ impl<'a> Publisher<'a> {
         for ((topic, partition), members) in by_partition {
             let mut rest = &members[..];
             while !rest.is_empty() {
-                let mut room = self.topics[topic].record_limit.saturating_sub(FRAMING_BYTES / 2);
+                let mut room =
+                    self.values.room_in_group(self.topics[topic].record_limit.saturating_sub(FRAMING_BYTES / 2));
                 let fitting = rest
                     .iter()
                     .take(group_size)
-                    .take_while(|member| room.checked_sub(member.length() + 32).map(|left| room = left).is_some())
+                    .take_while(|member| {
+                        room.checked_sub(member.length() + MEMBER_BYTES).map(|left| room = left).is_some()
+                    })
                     .count();
                 let packed = group::pack(rest.split_off(..fitting.max(1)).unwrap_or_default());
-                self.values.prepare(&subject, [&packed].into_iter()).await?;
+                self.values.prepare(&subject, [(&packed, Outline::PLAIN)].into_iter()).await?;
                 let mut bytes = Vec::new();
-                self.values.encode(&subject, &packed, &mut bytes)?;
+                self.values.encode(&subject, &packed, Outline::PLAIN, &mut bytes)?;
                 self.producer.send(&Outgoing {
                     topic,
                     partition: Some(partition),

@@ -1,16 +1,12 @@
-use bigdecimal::BigDecimal;
-use bigdecimal::num_bigint::BigInt;
-
-use super::plan::{self, Clock, Length, Plan, Step, Unit};
+use super::plan::{self, Length, Plan, Step};
 use crate::convert::SchemaText;
-use crate::record::{Row, Value, temporal};
+use crate::convert::logical::{clock_value, decimal};
+use crate::record::{Row, Value};
 
 /// Records, arrays and maps inside each other.
 const MOST_DEPTH: usize = 200;
 /// Nulls and empty records take no bytes, so the input's length alone does not bound them.
 const MOST_VALUES_WITHOUT_BYTES: usize = 100_000;
-const MOST_DECIMAL_BYTES: usize = 64 << 10;
-const MOST_DECIMAL_SCALE: u64 = 147_455;
 
 /// Reads data of one writer schema.
 pub struct Decoder {
@@ -74,6 +70,7 @@ impl<'a> Input<'a> {
             }
             Step::Date => Value::Date(self.int()?),
             Step::Clock(clock, unit) => clock_value(*clock, *unit, self.long()?),
+            Step::Logical(base, logical) => logical.read(self.value(base, depth + 1)?)?,
             Step::Enum(symbols) => Value::Text(self.pick(symbols)?.clone()),
             Step::Union(branches) => {
                 let branch = self.pick(branches)?;
@@ -148,35 +145,5 @@ impl<'a> Input<'a> {
             }
         }
         Err("a number is longer than 64 bits")
-    }
-}
-
-fn decimal(unscaled: &[u8], scale: i64) -> Read<Value> {
-    if unscaled.len() > MOST_DECIMAL_BYTES || scale.unsigned_abs() > MOST_DECIMAL_SCALE {
-        return Err("a decimal is wider than any database holds");
-    }
-    Ok(Value::Decimal(BigDecimal::new(BigInt::from_signed_bytes_be(unscaled), scale)))
-}
-
-/// What microseconds cannot hold is kept as text, so that it is never rounded unseen.
-fn clock_value(clock: Clock, unit: Unit, count: i64) -> Value {
-    let (micros, nanos) = match unit {
-        Unit::Millis => (i128::from(count) * 1000, 0),
-        Unit::Micros => (count.into(), 0),
-        Unit::Nanos => (count.div_euclid(1000).into(), count.rem_euclid(1000)),
-    };
-    match (i64::try_from(micros), nanos, clock) {
-        (Ok(micros), 0, Clock::Time) => Value::Time(micros),
-        (Ok(micros), 0, Clock::Timestamp) => Value::Timestamp(micros),
-        (Ok(micros), 0, Clock::Instant) => Value::Instant(micros),
-        _ => {
-            let seconds = micros - micros.rem_euclid(1_000_000);
-            let fraction = format!(".{:06}{nanos:03}", micros.rem_euclid(1_000_000));
-            Value::unfit(match clock {
-                Clock::Time => temporal::format_time(seconds as i64) + &fraction,
-                Clock::Timestamp => temporal::format_timestamp(seconds, &fraction),
-                Clock::Instant => temporal::format_timestamp(seconds, &format!("{fraction}+00:00")),
-            })
-        }
     }
 }

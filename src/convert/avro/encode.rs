@@ -1,26 +1,30 @@
-use std::sync::Arc;
+//! Writes values under their own schema. Its types are the plan: nothing is looked up by name.
 
-use xxhash_rust::xxh3::xxh3_128;
+use crate::record::verbatim::stand_in;
+use crate::record::{Field, Row, Schema, Type, Value};
 
-use crate::record::{Row, Schema, Type, Value, Verbatim, temporal};
-
-/// Writes rows of one schema. The schema's types are the plan: nothing is looked up by name.
-pub struct Encoder {
-    schema: Arc<Schema>,
+/// Writes a whole key or value, which `root` describes.
+pub fn encode(root: &Field, value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
+    match (&root.ty, value) {
+        // Confluent's serializers write a top-level `bytes` with no length.
+        (Type::Bytes, Value::Bytes(bytes)) if !root.optional => out.extend(bytes),
+        _ => write_field(root, value, out)?,
+    }
+    Ok(())
 }
 
-impl Encoder {
-    pub fn new(schema: Arc<Schema>) -> Self {
-        Self { schema }
+#[inline]
+fn write_field(field: &Field, value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
+    if field.in_millis
+        && let Value::Time(micros) | Value::Timestamp(micros) | Value::Instant(micros) = value
+    {
+        if field.optional {
+            write_long(1, out);
+        }
+        write_long(micros.div_euclid(1000), out);
+        return Ok(());
     }
-
-    pub fn is_for(&self, schema: &Arc<Schema>) -> bool {
-        Arc::ptr_eq(&self.schema, schema) || self.schema == *schema
-    }
-
-    pub fn encode(&self, row: &Row, out: &mut Vec<u8>) -> Result<(), String> {
-        write_row(&self.schema, row, out)
-    }
+    if field.optional { write_optional(&field.ty, value, out) } else { write(&field.ty, value, out) }
 }
 
 fn write_row(schema: &Schema, row: &Row, out: &mut Vec<u8>) -> Result<(), String> {
@@ -28,8 +32,7 @@ fn write_row(schema: &Schema, row: &Row, out: &mut Vec<u8>) -> Result<(), String
         return Err(format!("{} values for the {} fields of {}", row.values.len(), schema.fields.len(), schema.name));
     }
     for (field, value) in schema.fields.iter().zip(&row.values) {
-        let written = if field.optional { write_optional(&field.ty, value, out) } else { write(&field.ty, value, out) };
-        written.map_err(|reason| format!("field {:?}: {reason}", field.name))?;
+        write_field(field, value, out).map_err(|reason| format!("field {:?}: {reason}", field.name))?;
     }
     Ok(())
 }
@@ -78,43 +81,12 @@ fn write(ty: &Type, value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
     Ok(())
 }
 
-/// What a required field (a key's) holds when its real value travels in the verbatim header.
-/// It is drawn from that value, so that different keys stay different for partitioning and compaction.
-fn stand_in(ty: &Type, verbatim: &Verbatim) -> Value {
-    if !verbatim.typed.is_null() {
-        return verbatim.typed.clone();
-    }
-    let text = verbatim.original.to_text();
-    let hash = xxh3_128(text.as_bytes());
-    let far_long = i64::MIN + i64::from(hash as u32);
-    match ty {
-        Type::Boolean => Value::Boolean(false),
-        Type::Int8 | Type::Int16 | Type::Int32 => Value::Int(i64::from(i32::MIN) + i64::from(hash as u16)),
-        Type::Int64 => Value::Int(far_long),
-        Type::Float32 => Value::Float32(f32::from_bits(0x7fc0_0000 | u32::from(hash as u16))),
-        Type::Float64 => Value::Float64(f64::from_bits(0x7ff8 << 48 | u64::from(hash as u32))),
-        Type::Decimal { precision, scale } => {
-            let unscaled =
-                10_i128.pow((*precision).min(30)) - 1 - hash as u32 as i128 % 10_i128.pow((*precision).min(9));
-            Value::Decimal(bigdecimal::BigDecimal::new((-unscaled).into(), (*scale).into()))
-        }
-        Type::Date => Value::Date(i32::MIN + (hash as u32 >> 8) as i32),
-        Type::Time => Value::Time((hash % temporal::MICROS_PER_DAY as u128) as i64),
-        Type::Timestamp => Value::Timestamp(far_long),
-        Type::Instant => Value::Instant(far_long),
-        Type::Uuid => Value::Text(uuid::Uuid::from_u128(hash).to_string()),
-        Type::Bytes => Value::Bytes(text.as_bytes().to_vec()),
-        Type::Array(item) => Value::Array(vec![stand_in(item, verbatim)]),
-        Type::Number | Type::Text | Type::Json | Type::Any | Type::Row(_) => Value::Text(text.into_owned()),
-    }
-}
-
-fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+pub(super) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     write_long(bytes.len() as i64, out);
     out.extend_from_slice(bytes);
 }
 
-fn write_long(number: i64, out: &mut Vec<u8>) {
+pub(super) fn write_long(number: i64, out: &mut Vec<u8>) {
     let mut zigzag = ((number << 1) ^ (number >> 63)) as u64;
     while zigzag >= 0x80 {
         out.push(zigzag as u8 | 0x80);

@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value as Json};
 
-use super::{NUMBER, attribute};
 use crate::convert::SchemaText;
+use crate::convert::logical::{self, Clock, Logical, NUMBER, Unit, attribute};
 use crate::record::{Field, Origin, Schema, Type};
 
-/// Bounds the work of rescaling, which a schema from outside controls.
-const MOST_DECIMAL_DIGITS: u64 = 16_383;
 /// Bounds the compiler's recursion, which references can drive past the JSON parser's own limit.
 const MOST_DEPTH: usize = 128;
 
@@ -34,6 +32,8 @@ pub enum Step {
     Duration,
     Date,
     Clock(Clock, Unit),
+    /// One of Debezium's types that is made from a plain value.
+    Logical(Box<Step>, Logical),
     Enum(Arc<[String]>),
     Array(Box<Step>),
     Map(Box<Step>),
@@ -48,24 +48,11 @@ pub enum Length {
     Fixed(usize),
 }
 
-#[derive(Clone, Copy, Debug)]
-pub enum Clock {
-    Time,
-    Timestamp,
-    Instant,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Unit {
-    Millis,
-    Micros,
-    Nanos,
-}
-
 #[derive(Debug)]
 pub struct RecordPlan {
     pub schema: Arc<Schema>,
     pub fields: Vec<Step>,
+    pub defaults: Vec<Option<Json>>,
 }
 
 #[derive(Debug)]
@@ -120,9 +107,9 @@ impl Compiler<'_> {
             "float" => (Step::Float, Type::Float32),
             "double" => (Step::Double, Type::Float64),
             "int" => int(object),
-            "long" => long(object),
-            "string" => (Step::Text, string_type(object)),
-            "bytes" => binary(object, Length::Prefixed)?,
+            "long" => refine(object, long(object)),
+            "string" => refine(object, (Step::Text, string_type(object))),
+            "bytes" => refine(object, binary(object, Length::Prefixed)?),
             "array" => {
                 let (step, ty) = self.any(member("items")?, namespace)?;
                 (Step::Array(Box::new(step)), Type::Array(Box::new(ty)))
@@ -138,7 +125,11 @@ impl Compiler<'_> {
                     serde_json::from_value(member("symbols")?.clone()).map_err(|_| "an enum has bad symbols")?;
                 self.define(full_name(object, namespace)?, (Step::Enum(symbols), Type::Text))
             }
-            "record" | "error" => self.record(full_name(object, namespace)?, member("fields")?)?,
+            "record" | "error" => {
+                let name = full_name(object, namespace)?;
+                let record = self.record(name.clone(), member("fields")?)?;
+                self.define(name.clone(), refine_as(&name, object, record))
+            }
             _ => self.reference(name, namespace)?,
         })
     }
@@ -179,12 +170,12 @@ impl Compiler<'_> {
     fn record(&mut self, name: String, fields: &Json) -> Compiled {
         let index = self.records.len();
         let mut schema = Schema { name: name.clone(), fields: Vec::new() };
-        self.records.push(RecordPlan { schema: Arc::new(schema.clone()), fields: Vec::new() });
+        self.records.push(RecordPlan { schema: Arc::new(schema.clone()), fields: Vec::new(), defaults: Vec::new() });
         // Inside itself a record has no finished schema yet, so there its values describe themselves.
         self.define(name.clone(), (Step::Record(index), Type::Any));
 
         let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
-        let mut steps = Vec::new();
+        let (mut steps, mut defaults) = (Vec::new(), Vec::new());
         for json in fields.as_array().ok_or("a record's fields are not a list")? {
             let text = |key: &str| json.get(key).and_then(Json::as_str);
             let number = |key: &str| json.get(key).and_then(Json::as_u64).and_then(|number| number.try_into().ok());
@@ -200,12 +191,36 @@ impl Compiler<'_> {
                 key_position: number(attribute::KEY),
             });
             let name = text(attribute::COLUMN).or(text("name")).ok_or("a field has no name")?;
-            schema.fields.push(Field { origin, ..Field::new(name, ty, optional) });
+            schema.fields.push(Field { origin, in_millis: counts_millis(&step), ..Field::new(name, ty, optional) });
             steps.push(step);
+            defaults.push(json.get("default").cloned());
         }
         let schema = Arc::new(schema);
-        self.records[index] = RecordPlan { schema: schema.clone(), fields: steps };
-        Ok(self.define(name, (Step::Record(index), Type::Row(schema))))
+        self.records[index] = RecordPlan { schema: schema.clone(), fields: steps, defaults };
+        Ok((Step::Record(index), Type::Row(schema)))
+    }
+}
+
+fn counts_millis(step: &Step) -> bool {
+    match step {
+        Step::Union(branches) => branches.iter().any(counts_millis),
+        other => matches!(other, Step::Clock(_, Unit::Millis)),
+    }
+}
+
+/// Adds what a `connect.name` says about a type that is plain to Avro.
+fn refine(object: &Object, compiled: (Step, Type)) -> (Step, Type) {
+    match (object.get("connect.name").and_then(Json::as_str), &compiled.0) {
+        (Some(name), Step::Long | Step::Text | Step::Bytes(_)) => refine_as(name, object, compiled),
+        _ => compiled,
+    }
+}
+
+fn refine_as(name: &str, object: &Object, (step, ty): (Step, Type)) -> (Step, Type) {
+    let parameter = |key: &str| object.get("connect.parameters")?.get(key)?.as_str();
+    match Logical::named(name, &ty, parameter) {
+        Some(Logical::Text(_)) | None => (step, ty),
+        Some(logical) => (Step::Logical(Box::new(step), logical.clone()), logical.ty()),
     }
 }
 
@@ -250,12 +265,7 @@ fn long(object: &Object) -> (Step, Type) {
         "local-timestamp-nanos" | "NanoTimestamp" => (Clock::Timestamp, Unit::Nanos),
         _ => return (Step::Long, Type::Int64),
     };
-    let ty = match clock {
-        Clock::Time => Type::Time,
-        Clock::Timestamp => Type::Timestamp,
-        Clock::Instant => Type::Instant,
-    };
-    (Step::Clock(clock, unit), ty)
+    (Step::Clock(clock, unit), clock.ty())
 }
 
 fn string_type(object: &Object) -> Type {
@@ -274,14 +284,10 @@ fn binary(object: &Object, length: Length) -> Compiled {
             let number = |key: &str| object.get(key).and_then(Json::as_i64);
             let scale = number("scale").or_else(|| parameter("scale")).unwrap_or(0);
             let precision = number("precision").or_else(|| parameter("connect.decimal.precision")).unwrap_or(0);
-            if scale.unsigned_abs() > MOST_DECIMAL_DIGITS {
-                return Err(format!("a decimal's scale may be at most {MOST_DECIMAL_DIGITS}"));
+            if scale.unsigned_abs() > logical::MOST_FIXED_SCALE {
+                return Err(format!("a decimal's scale may be at most {}", logical::MOST_FIXED_SCALE));
             }
-            // Confluent's converter also writes scales that Avro forbids: negative, or above the precision.
-            let regular = (0..=precision).contains(&scale) && (1..=1000).contains(&precision);
-            let ty =
-                if regular { Type::Decimal { precision: precision as u32, scale: scale as u32 } } else { Type::Number };
-            (Step::Decimal { length, scale }, ty)
+            (Step::Decimal { length, scale }, logical::decimal_type(precision, scale))
         }
         ("big-decimal", Length::Prefixed) => (Step::ScaledDecimal, Type::Number),
         ("uuid", Length::Prefixed | Length::Fixed(16)) => (Step::Uuid(length), Type::Uuid),

@@ -1,33 +1,59 @@
 //! Writes a schema as Avro's JSON, with the attributes that Java connectors read types from.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use serde_json::{Value as Json, json};
 
-use super::{NUMBER, attribute, names};
+use super::names;
+use crate::convert::logical::{NUMBER, attribute};
 use crate::record::{Field, Schema, Type};
 
-pub fn schema_text(schema: &Schema) -> String {
-    record(schema, &mut HashSet::new()).to_string()
+/// What Confluent's converter calls a record that has no name.
+const UNNAMED: &str = "io.confluent.connect.avro.ConnectDefault";
+
+type Defined<'a> = HashMap<String, &'a Schema>;
+
+/// The schema of a whole key or value.
+pub fn schema_text(root: &Field, version: Option<i32>) -> String {
+    let mut json = field_type(root, &mut Defined::new());
+    if let Some(version) = version {
+        json = if json.is_string() { json!({"type": json}) } else { json };
+        json["connect.version"] = version.into();
+    }
+    if root.optional { json!(["null", json]) } else { json }.to_string()
 }
 
-/// Avro lets a record be defined once; after that it is named.
-fn record(schema: &Schema, defined: &mut HashSet<String>) -> Json {
-    let full_name = names::legal_dotted(&schema.name);
-    if !defined.insert(full_name.clone()) {
-        return full_name.into();
+pub fn record_name(schema: &Schema) -> String {
+    if schema.name.is_empty() { UNNAMED.to_owned() } else { names::legal_dotted(&schema.name) }
+}
+
+/// Avro lets a record be defined once; after that it is named. A different record of that name gets a number.
+fn record<'a>(schema: &'a Schema, defined: &mut Defined<'a>) -> Json {
+    let mut full_name = record_name(schema);
+    let mut number = 1;
+    while let Some(earlier) = defined.get(&full_name) {
+        if *earlier == schema {
+            return full_name.into();
+        }
+        number += 1;
+        full_name = format!("{}{number}", record_name(schema));
     }
+    defined.insert(full_name.clone(), schema);
     let (namespace, name) = full_name.rsplit_once('.').unwrap_or(("", &full_name));
     let fields: Vec<Json> = schema.fields.iter().map(|one| field(one, defined)).collect();
-    json!({"type": "record", "name": name, "namespace": namespace, "fields": fields, "connect.name": full_name})
+    let mut json = json!({"type": "record", "name": name, "namespace": namespace, "fields": fields});
+    if !schema.name.is_empty() {
+        json["connect.name"] = full_name.into();
+    }
+    json
 }
 
-fn field(field: &Field, defined: &mut HashSet<String>) -> Json {
+fn field<'a>(field: &'a Field, defined: &mut Defined<'a>) -> Json {
     let name = names::legal(&field.name);
     let mut json = if field.optional {
-        json!({"name": name, "type": ["null", type_of(&field.ty, defined)], "default": null})
+        json!({"name": name, "type": ["null", field_type(field, defined)], "default": null})
     } else {
-        json!({"name": name, "type": type_of(&field.ty, defined)})
+        json!({"name": name, "type": field_type(field, defined)})
     };
     if field.origin.is_some() || name != field.name {
         json[attribute::COLUMN] = field.name.as_str().into();
@@ -44,13 +70,27 @@ fn field(field: &Field, defined: &mut HashSet<String>) -> Json {
     json
 }
 
-fn type_of(ty: &Type, defined: &mut HashSet<String>) -> Json {
-    let named = |base: &str, name: &str| json!({"type": base, "connect.name": name, "connect.version": 1});
-    let logical = |base: &str, logical: &str, name: &str| {
-        let mut json = named(base, name);
-        json["logicalType"] = logical.into();
-        json
-    };
+fn named(base: &str, name: &str) -> Json {
+    json!({"type": base, "connect.name": name, "connect.version": 1})
+}
+
+fn logical(base: &str, logical: &str, name: &str) -> Json {
+    let mut json = named(base, name);
+    json["logicalType"] = logical.into();
+    json
+}
+
+fn field_type<'a>(field: &'a Field, defined: &mut Defined<'a>) -> Json {
+    match &field.ty {
+        Type::Time if field.in_millis => logical("int", "time-millis", "org.apache.kafka.connect.data.Time"),
+        Type::Timestamp | Type::Instant if field.in_millis => {
+            logical("long", "timestamp-millis", "org.apache.kafka.connect.data.Timestamp")
+        }
+        ty => type_of(ty, defined),
+    }
+}
+
+fn type_of<'a>(ty: &'a Type, defined: &mut Defined<'a>) -> Json {
     match ty {
         Type::Boolean => "boolean".into(),
         Type::Int8 => json!({"type": "int", "connect.type": "int8"}),

@@ -9,7 +9,9 @@ use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
 use fastrand::Rng;
 
-use super::{Decoder, Encoder, names, schema_text};
+use super::adapt::Adapter;
+use super::encode::encode;
+use super::{Decoder, names, schema_text};
 use crate::convert::SchemaText;
 use crate::record::{Field, Row, Schema, Type, Value};
 
@@ -22,7 +24,7 @@ fn write_reference(schema: &str, value: Reference) -> Vec<u8> {
     GenericDatumWriter::builder(&schema).build().unwrap().write_value_to_vec(value).unwrap()
 }
 
-fn random_schema(random: &mut Rng, name: &str, depth: u32) -> Arc<Schema> {
+pub fn random_schema(random: &mut Rng, name: &str, depth: u32) -> Arc<Schema> {
     let fields = (0..random.usize(1..8)).map(|index| {
         let field_name = format!("{}{index}", random.choice(["a", "net weight", "2nd", "größe", "_"]).unwrap());
         let precision = random.u32(1..70);
@@ -69,7 +71,7 @@ fn random_optional(random: &mut Rng, ty: &Type) -> (Value, Reference) {
 }
 
 /// The same value, as we hold it and as `apache-avro` does.
-fn random_value(random: &mut Rng, ty: &Type) -> (Value, Reference) {
+pub fn random_value(random: &mut Rng, ty: &Type) -> (Value, Reference) {
     let long = random
         .choice([i64::MIN, i64::MAX, 0, -1])
         .filter(|_| random.u32(0..8) == 0)
@@ -124,13 +126,13 @@ fn plans_agree_with_the_reference_in_both_directions() {
     for seed in 0..300 {
         let mut random = Rng::with_seed(seed);
         let schema = random_schema(&mut random, "shop.Value", 0);
-        let text = schema_text(&schema);
+        let root = Field::new("", Type::Row(schema.clone()), false);
+        let text = schema_text(&root, None);
         let parsed = apache_avro::Schema::parse_str(&text).unwrap();
         let (ours, theirs) = random_value(&mut random, &Type::Row(schema.clone()));
-        let Value::Row(row) = &ours else { unreachable!() };
 
         let mut bytes = Vec::new();
-        Encoder::new(schema).encode(row, &mut bytes).unwrap();
+        encode(&root, &ours, &mut bytes).unwrap();
         let mut unread = bytes.as_slice();
         let read = GenericDatumReader::builder(&parsed).build().unwrap().read_value(&mut unread).unwrap();
         assert_eq!((&read, unread.len()), (&theirs, 0), "seed {seed}");
@@ -143,7 +145,7 @@ fn a_cut_or_padded_datum_is_refused_and_a_damaged_one_never_panics() {
     for seed in 0..100 {
         let mut random = Rng::with_seed(seed);
         let schema = random_schema(&mut random, "t", 0);
-        let text = schema_text(&schema);
+        let text = schema_text(&Field::new("", Type::Row(schema.clone()), false), None);
         let mut bytes = write_reference(&text, random_value(&mut random, &Type::Row(schema)).1);
         let decoder = decoder(&text);
         assert!(decoder.decode(&bytes[..random.usize(..bytes.len())]).is_err(), "seed {seed}");
@@ -208,4 +210,37 @@ fn a_few_bytes_cannot_claim_much_memory_or_stack() {
 fn illegal_names_become_distinct_and_stay_the_same() {
     let made = ["net weight", "net_weight", "net-weight", "2nd", "größe"].map(names::legal);
     assert_eq!(made, ["net_weight_6390e8c1", "net_weight", "net_weight_0dfda71d", "_2nd_e35b29c6", "gr__e_01d4872c"]);
+}
+
+#[test]
+fn rows_are_written_under_another_schema_by_name_or_not_at_all() {
+    let fields = [("net weight", Type::Decimal { precision: 5, scale: 1 }), ("id", Type::Int32), ("at", Type::Instant)];
+    let schema =
+        Arc::new(Schema { name: "t".into(), fields: fields.map(|(name, ty)| Field::new(name, ty, true)).into() });
+    let theirs = r#"{"type": "record", "name": "T", "fields": [
+        {"name": "id", "type": ["string", "long"]},
+        {"name": "size", "type": {"type": "enum", "name": "Size", "symbols": ["S", "L"]}, "default": "L"},
+        {"name": "tags", "type": {"type": "map", "values": "int"}, "default": {"a": 1}},
+        {"name": "at", "type": {"type": "long", "logicalType": "timestamp-millis"}},
+        {"name": "net_weight_6390e8c1", "type": {"type": "fixed", "name": "W", "size": 4, "logicalType": "decimal", "precision": 9, "scale": 2}}]}"#;
+    let write = |theirs: &str, is_strict, at: Value| {
+        let row = Value::Row(Row {
+            schema: schema.clone(),
+            values: vec![Value::Decimal("-1.5".parse().unwrap()), Value::Int(7), at],
+        });
+        let adapter =
+            Adapter::new(&SchemaText { schema: theirs.to_owned(), references: Vec::new() }, is_strict).unwrap();
+        let mut bytes = Vec::new();
+        adapter.encode(&Field::new("", Type::Row(schema.clone()), false), &row, &mut bytes)?;
+        Ok::<_, String>(decoder(theirs).decode(&bytes).unwrap().to_json())
+    };
+    assert_eq!(
+        write(theirs, true, Value::Instant(1000)).unwrap(),
+        r#"{"id":7,"size":"L","tags":{"a":1},"at":"1970-01-01 00:00:00.001000+00:00","net_weight_6390e8c1":-1.50}"#
+    );
+    assert!(write(theirs, true, Value::Instant(1001)).unwrap_err().contains("cannot hold this Instant exactly"));
+    assert!(write(theirs, true, Value::Null).unwrap_err().contains("required"));
+    let narrow = r#"{"type": "record", "name": "T", "fields": [{"name": "id", "type": "int"}]}"#;
+    assert!(write(narrow, true, Value::Null).unwrap_err().contains("lacks the field \"net weight\""));
+    assert_eq!(write(narrow, false, Value::Null).unwrap(), r#"{"id":7}"#);
 }

@@ -1,0 +1,214 @@
+//! Writes values under a schema that somebody else registered: fields go by name, and nothing is rounded.
+
+use bigdecimal::BigDecimal;
+use serde_json::Value as Json;
+
+use super::encode::{write_bytes, write_long};
+use super::names;
+use super::plan::{self, Length, Plan, RecordPlan, Step};
+use crate::convert::SchemaText;
+use crate::convert::logical::{Logical, Unit};
+use crate::record::{Field, Row, Type, Value, parse_decimal, verbatim};
+
+type Written = Result<(), String>;
+
+pub struct Adapter {
+    plan: Plan,
+    /// Whether a field that the schema lacks is an error.
+    is_strict: bool,
+}
+
+impl Adapter {
+    pub fn new(text: &SchemaText, is_strict: bool) -> Result<Self, String> {
+        plan::compile(text).map(|plan| Self { plan, is_strict })
+    }
+
+    pub fn encode(&self, root: &Field, value: &Value, out: &mut Vec<u8>) -> Written {
+        if let (Step::Bytes(Length::Prefixed), Value::Bytes(bytes)) = (&self.plan.root, value) {
+            out.extend(bytes);
+            return Ok(());
+        }
+        self.write(&self.plan.root, &root.ty, value, out)
+            .map_err(|reason| format!("{reason}; register a schema that holds the records"))
+    }
+
+    /// `ty` is the value's own type.
+    fn write(&self, step: &Step, ty: &Type, value: &Value, out: &mut Vec<u8>) -> Written {
+        let allows_null =
+            matches!(step, Step::Union(branches) if branches.iter().any(|branch| matches!(branch, Step::Null)));
+        let value = &*verbatim::written(ty, allows_null, value);
+        match (step, value) {
+            (Step::Union(branches), _) => return self.write_union(branches, ty, value, out),
+            (Step::Record(index), Value::Row(row)) => return self.write_row(&self.plan.records[*index], row, out),
+            (Step::Array(item_step), Value::Array(items)) => {
+                if !items.is_empty() {
+                    write_long(items.len() as i64, out);
+                }
+                let item_type = if let Type::Array(item) = ty { item } else { &Type::Any };
+                items.iter().try_for_each(|item| self.write(item_step, item_type, item, out))?;
+                out.push(0);
+            }
+            _ => write_scalar(step, value, out).ok_or_else(|| match value {
+                Value::Null => "it is null, but the registered field is required".to_owned(),
+                _ => format!("the registered type cannot hold this {} exactly", kind_of(ty)),
+            })?,
+        }
+        Ok(())
+    }
+
+    fn write_union(&self, branches: &[Step], ty: &Type, value: &Value, out: &mut Vec<u8>) -> Written {
+        let (start, mut outcome) = (out.len(), Err("the registered union is empty".to_owned()));
+        for (index, branch) in
+            (0..).zip(branches).filter(|(_, branch)| value.is_null() || !matches!(branch, Step::Null))
+        {
+            out.truncate(start);
+            write_long(index, out);
+            outcome = self.write(branch, ty, value, out);
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome
+    }
+
+    fn write_row(&self, record: &RecordPlan, row: &Row, out: &mut Vec<u8>) -> Written {
+        let mut used = vec![false; row.values.len()];
+        for ((theirs, step), default) in record.schema.fields.iter().zip(&record.fields).zip(&record.defaults) {
+            let place = row
+                .schema
+                .position(&theirs.name)
+                .or_else(|| row.schema.fields.iter().position(|ours| names::legal(&ours.name) == theirs.name));
+            match (place, default) {
+                (Some(place), _) => {
+                    used[place] = true;
+                    self.write(step, &row.schema.fields[place].ty, &row.values[place], out)
+                }
+                (None, Some(default)) => {
+                    self.write_default(step, default, 0, out).ok_or("its default is not valid".to_owned())
+                }
+                (None, None) => Err("the records lack it, and it has no default".to_owned()),
+            }
+            .map_err(|reason| format!("field {:?}: {reason}", theirs.name))?;
+        }
+        match used.iter().position(|used| self.is_strict && !used) {
+            Some(place) => Err(format!(
+                "the registered schema lacks the field {:?}, which only latest.compatibility.strict=false or \
+                 id.compatibility.strict=false leaves out",
+                row.schema.fields[place].name
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn write_default(&self, step: &Step, default: &Json, depth: usize, out: &mut Vec<u8>) -> Option<()> {
+        // A record's default may lean on defaults that lead back to it.
+        let depth = Some(depth + 1).filter(|depth| *depth < 16)?;
+        match (step, default) {
+            (Step::Union(branches), _) => {
+                write_long(0, out);
+                self.write_default(branches.first()?, default, depth, out)?;
+            }
+            (Step::Logical(base, _), _) => self.write_default(base, default, depth, out)?,
+            (Step::Record(index), Json::Object(members)) => {
+                let record = &self.plan.records[*index];
+                for ((field, step), own) in record.schema.fields.iter().zip(&record.fields).zip(&record.defaults) {
+                    self.write_default(step, members.get(&field.name).or(own.as_ref())?, depth, out)?;
+                }
+            }
+            (Step::Array(item_step), Json::Array(items)) => {
+                for item in items {
+                    write_long(1, out);
+                    self.write_default(item_step, item, depth, out)?;
+                }
+                out.push(0);
+            }
+            (Step::Map(item_step), Json::Object(members)) => {
+                for (key, item) in members {
+                    write_long(1, out);
+                    write_bytes(key.as_bytes(), out);
+                    self.write_default(item_step, item, depth, out)?;
+                }
+                out.push(0);
+            }
+            (Step::Bytes(length) | Step::Decimal { length, .. } | Step::Uuid(length), Json::String(text)) => {
+                let bytes: Vec<u8> = text.chars().map(|letter| letter.try_into().ok()).collect::<Option<_>>()?;
+                write_sized(&bytes, *length, out)?;
+            }
+            (Step::Int | Step::Long | Step::Date | Step::Clock(..), _) => write_long(default.as_i64()?, out),
+            (Step::Float, _) => out.extend((default.as_f64()? as f32).to_le_bytes()),
+            (Step::Double, _) => out.extend(default.as_f64()?.to_le_bytes()),
+            (_, Json::Null) => write_scalar(step, &Value::Null, out)?,
+            (_, Json::Bool(flag)) => write_scalar(step, &Value::Boolean(*flag), out)?,
+            _ => write_scalar(step, &default.as_str()?.into(), out)?,
+        }
+        Some(())
+    }
+}
+
+fn kind_of(ty: &Type) -> String {
+    match ty {
+        Type::Row(_) => "record".to_owned(),
+        Type::Array(_) => "array".to_owned(),
+        scalar => format!("{scalar:?}"),
+    }
+}
+
+fn write_scalar(step: &Step, value: &Value, out: &mut Vec<u8>) -> Option<()> {
+    match (step, value) {
+        (Step::Null, Value::Null) => {}
+        (Step::Boolean, Value::Boolean(flag)) => out.push(u8::from(*flag)),
+        (Step::Int, Value::Int(number)) => write_long(i32::try_from(*number).ok()?.into(), out),
+        (Step::Long, Value::Int(number)) => write_long(*number, out),
+        (Step::Float, Value::Float32(number)) => out.extend(number.to_le_bytes()),
+        (Step::Double, Value::Float32(number)) => out.extend(f64::from(*number).to_le_bytes()),
+        (Step::Double, Value::Float64(number)) => out.extend(number.to_le_bytes()),
+        (Step::Double, Value::Int(number)) if number.unsigned_abs() <= 1 << 53 => {
+            out.extend((*number as f64).to_le_bytes())
+        }
+        (Step::Text, Value::Text(text)) => write_bytes(text.as_bytes(), out),
+        (Step::Enum(symbols), Value::Text(text)) => {
+            write_long(symbols.iter().position(|symbol| symbol == text)? as i64, out)
+        }
+        (Step::Bytes(length), Value::Bytes(bytes)) => write_sized(bytes, *length, out)?,
+        (Step::Uuid(length), Value::Text(text)) => {
+            write_sized(uuid::Uuid::try_parse(text).ok()?.as_bytes(), *length, out)?
+        }
+        (Step::Decimal { length, scale }, Value::Decimal(_) | Value::Int(_) | Value::Text(_)) => {
+            write_decimal(&parse_decimal(&value.to_text())?, *scale, *length, out)?;
+        }
+        (Step::Date, Value::Date(days)) => write_long((*days).into(), out),
+        (Step::Clock(clock, unit), Value::Time(micros) | Value::Timestamp(micros) | Value::Instant(micros))
+            if (clock.ty() == Type::Time) == matches!(value, Value::Time(_)) =>
+        {
+            let count = match unit {
+                Unit::Millis => (micros % 1000 == 0).then_some(micros / 1000)?,
+                Unit::Micros => *micros,
+                Unit::Nanos => micros.checked_mul(1000)?,
+            };
+            write_long(count, out);
+        }
+        (Step::Logical(_, Logical::Iso(Type::Timestamp | Type::Instant)), Value::Timestamp(_) | Value::Instant(_)) => {
+            write_bytes(crate::convert::java_text(value).as_bytes(), out);
+        }
+        _ => return None,
+    }
+    Some(())
+}
+
+fn write_decimal(number: &BigDecimal, scale: i64, length: Length, out: &mut Vec<u8>) -> Option<()> {
+    let rescaled = Some(number.with_scale(scale)).filter(|rescaled| rescaled == number)?;
+    let bytes = rescaled.as_bigint_and_scale().0.to_signed_bytes_be();
+    let Length::Fixed(size @ ..=1024) = length else { return write_sized(&bytes, length, out) };
+    let sign = if bytes.first().is_some_and(|first| *first >= 0x80) { 0xff } else { 0 };
+    out.extend(std::iter::repeat_n(sign, size.checked_sub(bytes.len())?).chain(bytes));
+    Some(())
+}
+
+fn write_sized(bytes: &[u8], length: Length, out: &mut Vec<u8>) -> Option<()> {
+    match length {
+        Length::Prefixed => write_bytes(bytes, out),
+        Length::Fixed(size) if size == bytes.len() => out.extend(bytes),
+        Length::Fixed(_) => return None,
+    }
+    Some(())
+}

@@ -1,0 +1,32 @@
+//! `/connectors/{name}/xsd`: the XML Schemas of a source's tables.
+
+use axum::extract::Path;
+use axum::http::header;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Json, Router};
+use indexmap::IndexMap;
+
+use super::connectors::refused;
+use super::reply::ApiError;
+use super::{Started, WorkerCell};
+
+pub fn routes() -> Router<WorkerCell> {
+    Router::new().route("/connectors/{name}/xsd", get(all)).route("/connectors/{name}/xsd/{table}", get(one))
+}
+
+async fn all(Started(worker): Started, Path(name): Path<String>) -> Result<Json<IndexMap<String, String>>, ApiError> {
+    worker.xml_schemas(&name).await.map(Json).map_err(refused(&name))
+}
+
+async fn one(
+    Started(worker): Started,
+    Path((name, table)): Path<(String, String)>,
+) -> Result<impl IntoResponse, ApiError> {
+    let mut schemas = worker.xml_schemas(&name).await.map_err(refused(&name))?;
+    let xsd = schemas.shift_remove(&table).ok_or_else(|| {
+        let known: Vec<&str> = schemas.keys().map(String::as_str).collect();
+        ApiError::not_found(format!("Connector {name} has no table {table}; it has {}", known.join(", ")))
+    })?;
+    Ok(([(header::CONTENT_TYPE, "application/xml")], xsd))
+}

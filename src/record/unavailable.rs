@@ -1,0 +1,42 @@
+//! Debezium's placeholder for a large column that an update left alone, and that the database's log therefore lacks.
+
+use super::{Derived, Field, Value};
+
+const PLACEHOLDER: &str = "__debezium_unavailable_value";
+/// Its forms in an array of uuids, and in an `hstore` that travels as JSON.
+const AS_UUID: &str = "b68a35a7-17ad-35b3-af2a-ae46edb4545a";
+const AS_JSON: &str = r#"{"__debezium_unavailable_value":"__debezium_unavailable_value"}"#;
+
+/// Takes the fields that hold the placeholder out of a row, so that their columns are left alone.
+pub fn leave_out(value: &mut Value, schemas: &mut Derived<Vec<usize>>) -> Result<(), String> {
+    let Value::Row(row) = value else { return Ok(()) };
+    // A field with an origin is from a rowferry source, where such text is data.
+    let is_missing = |(field, value): &(&Field, &Value)| field.origin.is_none() && is_placeholder(value);
+    let pairs = || row.schema.fields.iter().zip(&row.values);
+    if !pairs().any(|pair| is_missing(&pair)) {
+        return Ok(());
+    }
+    let places: Vec<usize> = pairs().enumerate().filter(|(_, pair)| is_missing(pair)).map(|(place, _)| place).collect();
+    let kept = pairs().filter(|pair| !is_missing(pair)).map(|(field, _)| field.clone());
+    row.schema = schemas.schema(&row.schema, places.clone(), || row.schema.with_fields(kept))?;
+    let mut place = 0;
+    row.values.retain(|_| {
+        place += 1;
+        places.binary_search(&(place - 1)).is_err()
+    });
+    Ok(())
+}
+
+fn is_placeholder(value: &Value) -> bool {
+    match value {
+        Value::Text(text) => text == PLACEHOLDER || text == AS_JSON,
+        Value::Bytes(bytes) => bytes == PLACEHOLDER.as_bytes(),
+        Value::Map(entries) => matches!(&entries[..], [(key, _)] if key == PLACEHOLDER),
+        Value::Array(items) => match &items[..] {
+            [only] => only.as_str() == Some(AS_UUID) || is_placeholder(only),
+            // In an array of integers, each is one of its letters.
+            _ => items.iter().map(Value::as_int).eq(PLACEHOLDER.bytes().map(|letter| Some(letter.into()))),
+        },
+        _ => false,
+    }
+}

@@ -1,0 +1,200 @@
+//! From `transforms` and `predicates` in a config to the steps of a chain.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::predicate::{Condition, Predicate};
+use super::{
+    Chain, Step, Transform, cast, fields, flatten, headers, insert, mask, new_record_state, routers, timestamp,
+};
+use crate::config::{Reader, Settings, nearest, settings};
+use crate::connector::Direction;
+use crate::convert::Side;
+
+const KAFKA: &str = "org.apache.kafka.connect.transforms.";
+const MOST_ALIASES: usize = 100;
+
+type Read = fn(&mut Reader, &str) -> Option<Arc<dyn Transform>>;
+
+fn read<T: Settings + Transform + 'static>(reader: &mut Reader, prefix: &str) -> Option<Arc<dyn Transform>> {
+    Some(Arc::new(T::read_under(reader, &[prefix])?))
+}
+
+/// Those with a `$Key` and a `$Value` class.
+const SIDED: [(&str, Read); 10] = [
+    ("Cast", read::<cast::Cast>),
+    ("ExtractField", read::<fields::ExtractField>),
+    ("Flatten", read::<flatten::Flatten>),
+    ("HeaderFrom", read::<headers::HeaderFrom>),
+    ("HoistField", read::<fields::HoistField>),
+    ("InsertField", read::<insert::InsertField>),
+    ("MaskField", read::<mask::MaskField>),
+    ("ReplaceField", read::<fields::ReplaceField>),
+    ("SetSchemaMetadata", read::<fields::SetSchemaMetadata>),
+    ("TimestampConverter", read::<timestamp::TimestampConverter>),
+];
+const WHOLE: [(&str, &str, Read); 7] = [
+    (KAFKA, "DropHeaders", read::<headers::DropHeaders>),
+    (KAFKA, "Filter", |_, _| Some(Arc::new(routers::Filter))),
+    (KAFKA, "InsertHeader", read::<headers::InsertHeader>),
+    (KAFKA, "RegexRouter", read::<routers::RegexRouter>),
+    (KAFKA, "TimestampRouter", read::<routers::TimestampRouter>),
+    (KAFKA, "ValueToKey", read::<fields::ValueToKey>),
+    ("io.debezium.transforms.", "ExtractNewRecordState", read::<new_record_state::ExtractNewRecordState>),
+];
+
+fn classes() -> impl Iterator<Item = (String, Side, Read)> {
+    let sided = SIDED.into_iter().flat_map(|(name, read)| {
+        [(format!("{KAFKA}{name}$Key"), Side::Key, read), (format!("{KAFKA}{name}$Value"), Side::Value, read)]
+    });
+    sided.chain(WHOLE.into_iter().map(|(package, name, read)| (format!("{package}{name}"), Side::Value, read)))
+}
+
+settings! {
+    pub struct TransformSettings {
+        /// Aliases of the [transforms](transforms.md), in their order. Each has its class in `transforms.<alias>.type`.
+        "transforms" transforms: Vec<String> = "",
+        /// Aliases of the predicates. Each has its class in `predicates.<alias>.type`.
+        "predicates" predicates: Vec<String> = "",
+    }
+}
+
+settings! {
+    pub struct ClassSetting {
+        /// The class, with or without its package.
+        "type" class: String,
+    }
+}
+
+settings! {
+    pub struct StepSettings {
+        /// The alias of a predicate. The transform applies only where it holds.
+        "predicate" predicate: Option<String> = "",
+        /// Whether it applies only where the predicate does not hold.
+        "negate" is_negated: bool = "false",
+        /// A transform never replaces a null. A source's fields have no defaults, so there either value is right.
+        "replace.null.with.default" replaces_null: bool = "false",
+    }
+}
+
+/// A connector's transforms, with valid settings.
+#[derive(Clone, Default)]
+pub struct Transforms(Vec<Step>);
+
+impl Transforms {
+    #[cfg(test)]
+    pub const DECLARED: &[crate::config::Declaration] = TransformSettings::DECLARED;
+
+    /// The full name of each transform.
+    pub fn classes() -> Vec<String> {
+        classes().map(|(name, ..)| name).collect()
+    }
+
+    /// The full name of each predicate.
+    pub fn predicate_classes() -> Vec<String> {
+        Predicate::NAMES.iter().map(|name| format!("{KAFKA}predicates.{name}")).collect()
+    }
+
+    pub fn read(reader: &mut Reader, direction: Direction) -> Option<Self> {
+        let TransformSettings { transforms, predicates } = TransformSettings::read(reader)?;
+        let read_predicate = |alias: &String| {
+            let prefix = format!("predicates.{alias}.");
+            let class = read_class(reader, &prefix, &Self::predicate_classes());
+            (alias.clone(), class.and_then(|class| Predicate::read(reader, &prefix, class)))
+        };
+        let known: HashMap<_, _> = predicates.iter().take(MOST_ALIASES).map(read_predicate).collect();
+        let steps: Vec<_> =
+            transforms.iter().take(MOST_ALIASES).map(|alias| read_step(reader, alias, &known, direction)).collect();
+        check_aliases(reader, "transforms", &transforms);
+        check_aliases(reader, "predicates", &predicates);
+        steps.into_iter().collect::<Option<_>>().map(Self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The alias of one that changes a record's headers.
+    pub fn header_changer(&self) -> Option<&str> {
+        self.0.iter().find(|step| step.transform.changes_headers()).map(|step| step.alias.as_str())
+    }
+
+    pub fn open(&self) -> Chain {
+        Chain::new(&self.0)
+    }
+}
+
+/// The place of the class among `names`. If it is not known, nothing can be said about the other keys.
+fn read_class(reader: &mut Reader, prefix: &str, names: &[String]) -> Option<usize> {
+    let short = |name: &'_ str| name.rsplit('.').next().unwrap_or_default().to_owned();
+    let found = ClassSetting::read_under(reader, &[prefix]).and_then(|ClassSetting { class }| {
+        let found = names.iter().position(|name| *name == class || short(name) == class);
+        if found.is_none() {
+            let shorts: Vec<String> = names.iter().map(|name| short(name)).collect();
+            let with_side = format!("{}$Value", short(&class));
+            let candidates = || shorts.iter().map(String::as_str);
+            let remedy =
+                match candidates().find(|name| *name == with_side).or_else(|| nearest(&short(&class), candidates())) {
+                    Some(name) => format!("did you mean {name:?}?"),
+                    None => format!("use {}", shorts.join(", ")),
+                };
+            reader.refuse(&format!("{prefix}type"), format!("there is no class {class:?}; {remedy}"));
+        }
+        found
+    });
+    if found.is_none() {
+        reader.take_under(prefix);
+    }
+    found
+}
+
+fn read_step(
+    reader: &mut Reader,
+    alias: &str,
+    predicates: &HashMap<String, Option<Predicate>>,
+    direction: Direction,
+) -> Option<Step> {
+    let prefix = format!("transforms.{alias}.");
+    let (_, side, read) = classes().nth(read_class(reader, &prefix, &Transforms::classes())?)?;
+    let (settings, transform) = (StepSettings::read_under(reader, &[&prefix]), read(reader, &prefix));
+    let mut refuse = |key: &str, problem: &str| reader.refuse(&format!("{prefix}{key}"), problem);
+    if let Some((key, problem)) = transform.as_ref().and_then(|transform| transform.objection(direction)) {
+        refuse(key, &problem);
+    }
+    let StepSettings { predicate, is_negated, replaces_null } = settings?;
+    if replaces_null && direction == Direction::Sink {
+        refuse("replace.null.with.default", "a transform never replaces a null with a default; remove this setting");
+    }
+    let condition = match predicate.as_ref().map(|name| predicates.get(name)) {
+        Some(Some(predicate)) => Some(Condition { predicate: predicate.clone()?, is_negated }),
+        Some(None) => {
+            refuse("predicate", "this is not one of the aliases in predicates; list it there");
+            None
+        }
+        None if is_negated => {
+            refuse("negate", "there is no predicate to negate; name one");
+            None
+        }
+        None => None,
+    };
+    Some(Step { alias: alias.to_owned(), transform: transform?, side, condition })
+}
+
+fn check_aliases(reader: &mut Reader, setting: &str, aliases: &[String]) {
+    if aliases.len() > MOST_ALIASES {
+        reader.take_under(&format!("{setting}."));
+        return reader.refuse(setting, format!("this may list at most {MOST_ALIASES}"));
+    }
+    if let Some((_, twice)) = aliases.iter().enumerate().find(|(place, alias)| aliases[..*place].contains(alias)) {
+        reader.refuse(setting, format!("{twice:?} stands twice; give each an alias of its own"));
+    }
+    for key in reader.keys() {
+        let Some(rest) = key.strip_prefix(setting).and_then(|rest| rest.strip_prefix('.')) else { continue };
+        if !aliases.iter().any(|alias| rest.strip_prefix(alias.as_str()).is_some_and(|rest| rest.starts_with('.'))) {
+            reader.refuse(
+                key,
+                format!("its alias is not in {setting}, so it would do nothing; list it there, or remove it"),
+            );
+        }
+    }
+}

@@ -1,0 +1,100 @@
+use std::collections::HashSet;
+
+use super::{Context, Fate, Message, Transform};
+use crate::config::settings;
+use crate::connector::{Error, Result};
+use crate::record::{Field, Schema, Type, Value};
+
+/// A schema that uses a record twice on each level would flatten to more fields than memory holds.
+const MOST_FIELDS: usize = 10_000;
+
+settings! {
+    pub struct Flatten {
+        /// What stands between the names of the levels.
+        "delimiter" delimiter: String = ".",
+    }
+}
+
+impl Transform for Flatten {
+    fn apply(&self, message: &mut Message, context: &mut Context) -> Result<Fate> {
+        let datum = context.datum(message);
+        let Some(row) = datum.row()? else { return Ok(Fate::Kept) };
+        if holds_objects(&row.schema, &row.values) {
+            let mut entries = Vec::new();
+            self.entries(String::new(), std::mem::take(&mut datum.value), &mut entries);
+            let mut names = HashSet::new();
+            if let Some((twice, _)) = entries.iter().find(|(name, _)| !names.insert(name)) {
+                return Err(Error::setup(format!("two fields would be named {twice:?}; choose another delimiter")));
+            }
+            datum.value = Value::Map(entries);
+            return Ok(Fate::Kept);
+        }
+        let nested = row.schema.clone();
+        let flatten = || {
+            let (mut fields, mut room) = (Vec::new(), MOST_FIELDS);
+            self.fields("", &nested, false, &mut room, &mut fields)?;
+            nested.with_fields(fields)
+        };
+        row.schema = context.schemas.schema(&nested, Vec::new(), flatten).map_err(Error::setup)?;
+        values(&nested, std::mem::take(&mut row.values), &mut row.values);
+        Ok(Fate::Kept)
+    }
+}
+
+impl Flatten {
+    fn name(&self, outer: &str, inner: &str) -> String {
+        if outer.is_empty() { inner.to_owned() } else { [outer, &self.delimiter, inner].concat() }
+    }
+
+    fn fields(
+        &self,
+        outer: &str,
+        schema: &Schema,
+        may_be_null: bool,
+        room: &mut usize,
+        flat: &mut Vec<Field>,
+    ) -> Result<(), String> {
+        for field in &schema.fields {
+            *room = room.checked_sub(1).ok_or_else(|| format!("the record has more than {MOST_FIELDS} fields"))?;
+            let (name, optional) = (self.name(outer, &field.name), may_be_null || field.optional);
+            match &field.ty {
+                Type::Row(inner) => self.fields(&name, inner, optional, room, flat)?,
+                _ => flat.push(Field { name, optional, ..field.clone() }),
+            }
+        }
+        Ok(())
+    }
+
+    fn entries(&self, name: String, value: Value, flat: &mut Vec<(String, Value)>) {
+        match value {
+            Value::Row(row) => {
+                let pairs = row.schema.fields.iter().zip(row.values);
+                pairs.for_each(|(field, value)| self.entries(self.name(&name, &field.name), value, flat));
+            }
+            Value::Map(entries) => {
+                entries.into_iter().for_each(|(key, value)| self.entries(self.name(&name, &key), value, flat))
+            }
+            other => flat.push((name, other)),
+        }
+    }
+}
+
+/// Whether there is something to flatten that the schema does not show, as in data that came without one.
+fn holds_objects(schema: &Schema, values: &[Value]) -> bool {
+    schema.fields.iter().zip(values).any(|(field, value)| match (&field.ty, value) {
+        (Type::Row(inner), Value::Row(row)) => holds_objects(inner, &row.values),
+        (_, value) => matches!(value, Value::Map(_) | Value::Row(_)),
+    })
+}
+
+/// `nested` is empty for a record that is null.
+fn values(schema: &Schema, nested: Vec<Value>, flat: &mut Vec<Value>) {
+    let mut nested = nested.into_iter();
+    for field in &schema.fields {
+        match (&field.ty, nested.next().unwrap_or_default()) {
+            (Type::Row(inner), Value::Row(row)) => values(inner, row.values, flat),
+            (Type::Row(inner), _) => values(inner, Vec::new(), flat),
+            (_, value) => flat.push(value),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+use super::Message;
+use super::pattern::Pattern;
+use crate::config::{Reader, Settings, settings};
+
+settings! {
+    pub struct HasHeaderKey {
+        /// The header's name.
+        "name" name: String,
+    }
+}
+
+settings! {
+    pub struct TopicNameMatches {
+        /// A regular expression for the whole of the topic's name.
+        "pattern" pattern: Pattern,
+    }
+}
+
+#[derive(Clone)]
+pub enum Predicate {
+    HasHeaderKey(HasHeaderKey),
+    RecordIsTombstone,
+    TopicNameMatches(TopicNameMatches),
+}
+
+impl Predicate {
+    pub const NAMES: [&str; 3] = ["HasHeaderKey", "RecordIsTombstone", "TopicNameMatches"];
+
+    /// `class` is a place among [`Self::NAMES`].
+    pub fn read(reader: &mut Reader, prefix: &str, class: usize) -> Option<Self> {
+        match Self::NAMES[class] {
+            "HasHeaderKey" => HasHeaderKey::read_under(reader, &[prefix]).map(Self::HasHeaderKey),
+            "TopicNameMatches" => TopicNameMatches::read_under(reader, &[prefix]).map(Self::TopicNameMatches),
+            _ => Some(Self::RecordIsTombstone),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Condition {
+    pub predicate: Predicate,
+    pub is_negated: bool,
+}
+
+impl Condition {
+    pub fn holds(&self, message: &Message) -> bool {
+        let is_true = match &self.predicate {
+            Predicate::HasHeaderKey(settings) => {
+                message.headers.iter().any(|header| header.name == settings.name.as_bytes())
+            }
+            Predicate::RecordIsTombstone => message.value.value.is_null(),
+            Predicate::TopicNameMatches(settings) => settings.pattern.matches(&message.topic),
+        };
+        is_true != self.is_negated
+    }
+}
