@@ -24,7 +24,7 @@ pub trait SinkConnector: Send + Sync {
 #[async_trait]
 pub trait SinkHost: Send + Sync {
     /// Decodes a record's bytes as if it had just been fetched. It may yield no record, or a group's members.
-    async fn decode(&self, topic: &Arc<str>, record: &SinkRecord) -> Result<Vec<SinkRecord>>;
+    async fn decode(&self, partition: &Partition, record: &SinkRecord) -> Result<Vec<SinkRecord>>;
 
     /// Encodes values with the connector's value converter.
     async fn encode(&self, topic: &Arc<str>, values: &[Value]) -> Result<Vec<Vec<u8>>>;

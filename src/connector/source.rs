@@ -26,6 +26,9 @@ pub trait SourceConnector: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Each table's name, with the record of an insert of nulls, which shows its schemas. It changes nothing.
+    async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>>;
+
     /// Removes what the connector has installed in its source. No task is running.
     async fn purge(&self, context: &TaskContext, force: bool) -> Result<Purged>;
 

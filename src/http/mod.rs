@@ -5,6 +5,7 @@ mod dead_letters;
 mod door;
 mod registry;
 mod reply;
+mod xsd;
 
 use std::sync::{Arc, OnceLock};
 
@@ -46,6 +47,7 @@ pub fn router(worker: WorkerCell, on_loopback: bool) -> Router {
         .route("/health", get(health))
         .merge(connectors::routes())
         .merge(dead_letters::routes())
+        .merge(xsd::routes())
         .nest("/registry", registry::routes())
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
         .layer(middleware::from_fn_with_state(on_loopback, door::keep_web_pages_out))

@@ -79,6 +79,8 @@ pub enum Event {
 pub struct Fetched {
     /// The index of its partition in the assignment.
     pub partition: usize,
+    /// Its number in its topic.
+    pub partition_number: i32,
     pub offset: i64,
     pub timestamp_ms: Option<i64>,
     pub key: Option<Vec<u8>>,
@@ -160,7 +162,16 @@ impl Member {
                 let (key, value) = (message.key().map(<[u8]>::to_vec), message.payload().map(<[u8]>::to_vec));
                 let (offset, timestamp_ms, headers) =
                     (message.offset(), message.timestamp().to_millis(), native::headers(&message));
-                return Ok(Event::Record(Fetched { partition, offset, timestamp_ms, key, value, headers }));
+                let partition_number = message.partition();
+                return Ok(Event::Record(Fetched {
+                    partition,
+                    partition_number,
+                    offset,
+                    timestamp_ms,
+                    key,
+                    value,
+                    headers,
+                }));
             }
             Some(Err(error)) => self.weigh(error)?,
             None => {}

@@ -35,6 +35,7 @@ pub use settings::{ChildSettings, PublicationSettings, TableSettings};
 use crate::connector::{
     Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext,
 };
+use crate::record::{Op, Record, Value};
 use crate::sql::{PublishingLayout, Purpose, Session, Status};
 use install::Installer;
 use settings::Config;
@@ -86,6 +87,17 @@ impl SourceConnector for PublicationSource {
             .iter()
             .filter_map(selection::Selected::advice)
             .collect())
+    }
+
+    async fn blank_records(&self, _context: &TaskContext) -> Result<Vec<(String, Record)>> {
+        let mut session = self.connect().await?;
+        let tables = selection::select(&mut session, &self.0).await?;
+        let blank = |selected: &selection::Selected| {
+            let form = form::Form::of_columns(session.dialect, selected, &selected.columns);
+            let change = form::Change::new(Op::Insert, vec![Value::Null; form.width]);
+            Some((selected.table.name.to_string(), form.record(&mut selected.router.clone(), change)?))
+        };
+        Ok(tables.iter().filter_map(blank).collect())
     }
 
     async fn purge(&self, context: &TaskContext, force: bool) -> Result<Purged> {

@@ -18,6 +18,8 @@ pub use settings::QuerySettings;
 use crate::connector::{
     Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext,
 };
+use crate::record::{Op, Record, Value};
+use crate::sql::Purpose;
 use settings::Config;
 
 pub const PLUGIN: Plugin = Plugin {
@@ -32,6 +34,17 @@ struct QuerySource(Arc<Config>);
 impl SourceConnector for QuerySource {
     async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>> {
         Ok(Box::new(task::Task::start(&self.0, context, &offsets).await?))
+    }
+
+    async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>> {
+        let (config, mut blanks) = (&self.0, Vec::new());
+        let mut session = config.database.connect(Purpose::Query).await?;
+        for listed in config.settings.tables.iter().map(Some).chain(config.query.as_ref().map(|_| None)) {
+            let mut feed = feed::Feed::open(&mut session, config, context, listed).await?;
+            let nulls = vec![Value::Null; feed.table.columns.len()];
+            blanks.push((feed.table.name.to_string(), feed.record(&session, Op::Insert, nulls)?));
+        }
+        Ok(blanks)
     }
 
     /// It installs no capture.

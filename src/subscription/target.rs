@@ -186,9 +186,9 @@ async fn plan_child(
     let parent_schema = above.schema;
     let setting = |key: &str| format!("children.{}.{key}", child.alias);
     let field = parent_schema.and_then(|schema| schema.position(&child.alias));
-    let schema = match parent_schema.zip(field).map(|(schema, place)| &schema.fields[place].ty) {
-        None => None,
-        Some(ty) => Some(ty.row_items().ok_or_else(|| {
+    let schema = match parent_schema.zip(field).map(|(schema, place)| &schema.fields[place]) {
+        None | Some(Field { is_untyped: true, .. }) => None,
+        Some(field) => Some(field.ty.row_items().ok_or_else(|| {
             Error::setup(format!("children lists {:?}, but that field is not an array of records", child.alias))
         })?),
     };

@@ -122,7 +122,11 @@ impl Task {
         if self.unproven_topics.is_empty() {
             return Ok(());
         }
-        for record in records.iter().filter(|record| record.key.is_some()) {
+        // A transform may have made the key.
+        let has_key = |record: &&SinkRecord| {
+            record.key.is_some() || record.decoded.as_ref().is_ok_and(|decoded| !decoded.key.is_null())
+        };
+        for record in records.iter().filter(has_key) {
             self.unproven_topics.retain(|topic| *topic != claims[record.claim].partition.topic);
         }
         let mut topics =

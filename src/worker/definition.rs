@@ -8,6 +8,7 @@ use crate::config::{Parse, Pattern, Problems, Properties, Reader, Settings, near
 use crate::connector::{Connector, Direction, Plugin};
 use crate::convert::Converters;
 use crate::kafka::{TopicName, TopicSpec};
+use crate::transform::Transforms;
 use crate::{publication, query, subscription};
 
 const PLUGINS: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
@@ -78,6 +79,7 @@ pub struct Definition {
     pub connector: Connector,
     pub task_count: u32,
     pub converters: Converters,
+    pub transforms: Transforms,
     /// A sink's.
     pub topics: Vec<TopicName>,
     pub topic_pattern: Option<Pattern>,
@@ -99,6 +101,7 @@ impl Definition {
             reader.refuse("tasks.max", format!("this may be at most {MOST_TASKS}"));
         }
         let converters = Converters::read(&mut reader, Some(&worker.converters));
+        let transforms = super::formats::read_transforms(&mut reader, plugin.direction, converters.as_ref());
         let (topics, topic_creation) = match plugin.direction {
             Direction::Sink => {
                 (SinkSettings::read(&mut reader).inspect(|sink| sink.check(&mut reader)), Some(TopicSpec::default()))
@@ -109,13 +112,7 @@ impl Definition {
             ),
         };
         let connector = (plugin.configure)(&mut reader);
-        reader.refuse_unbuilt(&[
-            "transforms*",
-            "predicates*",
-            "producer.override.*",
-            "consumer.override.*",
-            "admin.override.*",
-        ]);
+        reader.refuse_unbuilt(&["producer.override.*", "consumer.override.*", "admin.override.*"]);
         let definition = (|| {
             let (ConnectorSettings { name, most_tasks, .. }, SinkSettings { mut topics, pattern }) =
                 (settings?, topics?);
@@ -130,6 +127,7 @@ impl Definition {
                 connector: connector?,
                 task_count,
                 converters: converters?,
+                transforms: transforms?,
                 topics,
                 topic_pattern: pattern,
                 topic_creation: topic_creation?,

@@ -5,6 +5,7 @@ mod dead_letters;
 mod decoder;
 mod definition;
 mod fencing;
+mod formats;
 pub mod lag;
 mod offsets;
 mod publisher;
@@ -18,6 +19,8 @@ mod sink_loop;
 mod source_loop;
 mod status;
 mod supervisor;
+mod transformed;
+mod xsd;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

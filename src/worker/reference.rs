@@ -7,8 +7,9 @@ use super::definition::{ConnectorSettings, SinkSettings};
 use super::settings::{CreationSettings, StorageSettings, WorkerSettings};
 use super::{Definition, WorkerConfig};
 use crate::config::{Declaration, Properties, Settings, files};
-use crate::convert::ConverterSettings;
+use crate::convert::{ConverterSettings, HeaderSettings};
 use crate::sql::{ChildLink, ConnectionSettings};
+use crate::transform::Transforms;
 use crate::{publication, query, subscription};
 
 const CHILD: &str = "children.<alias>.";
@@ -25,12 +26,12 @@ const SECTIONS: &[Section] = &[
         "Worker and connectors",
         "A connector's value wins over the worker's. `<side>` is `key` or `value`. Topic creation is for sources; any other \
          `topic.creation.default.<name>` is a topic config, such as `cleanup.policy`.",
-        &[("<side>.", ConverterSettings::DECLARED), ("", CreationSettings::DECLARED)],
+        &[("<side>.", ConverterSettings::DECLARED), ("", HeaderSettings::DECLARED), ("", CreationSettings::DECLARED)],
     ),
     (
         "Every connector",
         "See [databases](databases.md) for the URLs.",
-        &[("", ConnectorSettings::DECLARED), ("", ConnectionSettings::DECLARED)],
+        &[("", ConnectorSettings::DECLARED), ("", ConnectionSettings::DECLARED), ("", Transforms::DECLARED)],
     ),
     ("PublicationSource", "These hold for the whole connector.", &[("", publication::PublicationSettings::DECLARED)]),
     (

@@ -9,11 +9,11 @@ use tokio::sync::Mutex;
 use super::decoder::Decoder;
 use super::lag::{self, PartitionLag};
 use super::{Definition, Services};
-use crate::connector::{Message, Result, SinkHost, SinkRecord};
+use crate::connector::{Message, Partition, Result, SinkHost, SinkRecord};
 use crate::convert::Converter;
 use crate::kafka::group::Fetched;
 use crate::kafka::{TopicInfo, TopicSpec};
-use crate::record::{Value, temporal};
+use crate::record::{Outline, Value, temporal};
 
 /// Those of a sink's topics that exist. A pattern never matches Kafka's own topics, or the worker's. It blocks.
 pub fn subscribed_topics(services: &Services, definition: &Definition) -> Result<Vec<TopicInfo>> {
@@ -64,7 +64,7 @@ impl Host {
 
 #[async_trait]
 impl SinkHost for Host {
-    async fn decode(&self, topic: &Arc<str>, record: &SinkRecord) -> Result<Vec<SinkRecord>> {
+    async fn decode(&self, partition: &Partition, record: &SinkRecord) -> Result<Vec<SinkRecord>> {
         let mut slot = self.decoder.lock().await;
         let decoder = match &mut *slot {
             Some(decoder) => decoder,
@@ -72,20 +72,21 @@ impl SinkHost for Host {
         };
         let SinkRecord { claim, offset, timestamp_ms, key, value, headers, .. } = record.clone();
         let mut records = Vec::new();
-        let fetched = Fetched { partition: claim, offset, timestamp_ms, key, value, headers };
-        decoder.decode(topic, fetched, &mut records).await.map(|()| records)
+        let fetched =
+            Fetched { partition: claim, partition_number: partition.number, offset, timestamp_ms, key, value, headers };
+        decoder.decode(&partition.topic, fetched, &mut records).await.map(|()| records)
     }
 
     async fn encode(&self, topic: &Arc<str>, values: &[Value]) -> Result<Vec<Vec<u8>>> {
         let mut slot = self.values.lock().await;
         let converter = match &mut *slot {
             Some(converter) => converter,
-            None => slot.insert(self.services.converters(&self.definition)?.1),
+            None => slot.insert(self.services.converters(&self.definition)?.1.without_headers()),
         };
-        converter.prepare(topic, values.iter()).await?;
+        converter.prepare(topic, values.iter().map(|value| (value, Outline::PLAIN))).await?;
         let encode = |value| {
             let mut bytes = Vec::new();
-            converter.encode(topic, value, &mut bytes).map(|_| bytes)
+            converter.encode(topic, value, Outline::PLAIN, &mut bytes).map(|_| bytes)
         };
         values.iter().map(encode).collect()
     }

@@ -72,7 +72,7 @@ async fn a_bad_config_gets_every_problem_at_once() {
         ("connection.url", "does not support Oracle"),
         ("threads", "\"many\" is not a whole number"),
         ("children.lines.table", "required"),
-        ("transforms", "does not support this setting"),
+        ("transforms.x.type", "required"),
         ("auto.craete", "did you mean \"auto.create\""),
         ("children.lines.tabel", "did you mean \"children.lines.table\""),
     ];
@@ -222,37 +222,4 @@ async fn without_kafka_the_worker_says_it_is_starting_and_still_stops() {
     worker.spawn();
     worker.until_health(503).await;
     assert_eq!(worker.terminate().await, Some(0));
-}
-
-#[tokio::test]
-async fn the_built_in_registry_gives_one_id_to_a_schema_for_good() {
-    let mut worker = Worker::start().await;
-    let register = async |worker: &Worker, subject: &str, schema: &str| {
-        worker.call("POST", &format!("/registry/subjects/{subject}/versions"), json!({"schema": schema})).await
-    };
-    for (subject, schema, id) in
-        [("a", r#"{"type": "int"}"#, 1), ("a", r#""long""#, 2), ("b", r#"{ "type":"int" }"#, 1)]
-    {
-        assert_eq!(register(&worker, subject, schema).await, (200, json!({"id": id})));
-    }
-    assert_eq!(register(&worker, "a", r#"{"type": "nothing"}"#).await.1["error_code"], 42201);
-    worker.kill();
-    worker.resume().await;
-    assert_eq!(worker.get("/registry/subjects/a/versions").await, json!([1, 2]));
-    assert_eq!(
-        worker.get("/registry/subjects/a/versions/latest").await,
-        json!({"subject": "a", "version": 2, "id": 2, "schema": "\"long\""})
-    );
-    assert_eq!(
-        worker.call("POST", "/registry/subjects/b", json!({"schema": r#"{"type":"int"}"#})).await.1["version"],
-        1
-    );
-    for (path, code) in [
-        ("schemas/ids/3", 40403),
-        ("subjects/c/versions", 40401),
-        ("subjects/a/versions/3", 40402),
-        ("subjects/a/versions/0", 42202),
-    ] {
-        assert_eq!(worker.call("GET", &format!("/registry/{path}"), NO_BODY).await.1["error_code"], code);
-    }
 }

@@ -132,17 +132,19 @@ impl DeadLetters for Desk {
         let mut entries = ledger.by_ids(&mut self.session, &[id]).await?;
         let record = ledger.records(&mut self.session, &entries).await?.remove(&id);
         let (Some(entry), Some(record)) = (entries.pop(), record) else { return Ok(None) };
-        let (host, topic) = (&*self.host, entry.partition().topic);
+        let (host, partition) = (&*self.host, entry.partition());
         let json = |value: &Value| RawValue::from_string(value.to_json()).ok();
-        let (key, value, decode_error) =
-            match loading::decode(host, &topic, &record).await.map(|decoded| decoded.map(|record| record.decoded)) {
-                Ok(Some(Ok(decoded))) => (json(&decoded.key), json(&decoded.value), None),
-                Ok(None) => (None, None, Some("a transform drops it".to_owned())),
-                Ok(Some(Err(error))) => {
-                    (json(&loading::decode_key(host, &topic, &record).await?.key), None, Some(error.message))
-                }
-                Err(error) => (None, None, Some(error.message)),
-            };
+        let (key, value, decode_error) = match loading::decode(host, &partition, &record)
+            .await
+            .map(|decoded| decoded.map(|record| record.decoded))
+        {
+            Ok(Some(Ok(decoded))) => (json(&decoded.key), json(&decoded.value), None),
+            Ok(None) => (None, None, Some("a transform drops it".to_owned())),
+            Ok(Some(Err(error))) => {
+                (json(&loading::decode_key(host, &partition, &record).await?.key), None, Some(error.message))
+            }
+            Err(error) => (None, None, Some(error.message)),
+        };
         let base64 = |bytes: &Option<Vec<u8>>| bytes.as_ref().map(|bytes| BASE64_STANDARD.encode(bytes));
         Ok(Some(OpenedLetter {
             letter: entry.letter,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::ledger::Ledger;
 use super::search::Entry;
 use super::{correction, typed};
-use crate::connector::{Class, Decoded, Error, Fault, Replay, Result, SinkHost, SinkRecord};
+use crate::connector::{Class, Decoded, Error, Fault, Partition, Replay, Result, SinkHost, SinkRecord};
 use crate::sql::Session;
 use crate::subscription::change::Change;
 use crate::subscription::planner::Planner;
@@ -35,12 +35,12 @@ pub async fn load(
         let Some(mut record) = records.remove(&entry.letter.id) else { continue };
         let (partition, is_corrected) = (entry.partition(), is_corrected(how) && changes.is_empty());
         let mut is_dropped = false;
-        match decode(&*shared.host, &partition.topic, &record).await? {
+        match decode(&*shared.host, &partition, &record).await? {
             Some(decoded) => record = SinkRecord { member: record.member, ..decoded },
             None => is_dropped = true,
         }
         if is_corrected {
-            record.decoded = correct(&*shared.host, &partition.topic, &record, how).await?;
+            record.decoded = correct(&*shared.host, &partition, &record, how).await?;
         }
         let planned = match &record.decoded {
             Ok(decoded) if !is_dropped => {
@@ -82,9 +82,9 @@ fn own_fault<T>(outcome: Result<T>) -> Result<Result<T>> {
 }
 
 /// None if a transform drops it.
-pub async fn decode(host: &dyn SinkHost, topic: &Arc<str>, record: &SinkRecord) -> Result<Option<SinkRecord>> {
+pub async fn decode(host: &dyn SinkHost, partition: &Partition, record: &SinkRecord) -> Result<Option<SinkRecord>> {
     let failed = |error: Error| Some(SinkRecord { decoded: Err(error), ..record.clone() });
-    Ok(match own_fault(host.decode(topic, record).await)? {
+    Ok(match own_fault(host.decode(partition, record).await)? {
         Ok(members) if members.iter().any(|member| member.member.is_some()) => failed(Fault::Undecodable.error(GROUP)),
         Ok(mut decoded) => decoded.pop(),
         Err(error) => failed(error),
@@ -92,18 +92,26 @@ pub async fn decode(host: &dyn SinkHost, topic: &Arc<str>, record: &SinkRecord) 
 }
 
 /// The key by itself, for a record that does not decode as a whole.
-pub async fn decode_key(host: &dyn SinkHost, topic: &Arc<str>, record: &SinkRecord) -> Result<Decoded> {
-    let alone = decode(host, topic, &SinkRecord { value: None, ..record.clone() }).await?;
+pub async fn decode_key(host: &dyn SinkHost, partition: &Partition, record: &SinkRecord) -> Result<Decoded> {
+    let alone = decode(host, partition, &SinkRecord { value: None, ..record.clone() }).await?;
     Ok(alone.and_then(|record| record.decoded.ok()).unwrap_or_default())
 }
 
-async fn correct(host: &dyn SinkHost, topic: &Arc<str>, record: &SinkRecord, how: &Replay) -> Result<Result<Decoded>> {
+async fn correct(
+    host: &dyn SinkHost,
+    partition: &Partition,
+    record: &SinkRecord,
+    how: &Replay,
+) -> Result<Result<Decoded>> {
     let mut decoded = match (&record.decoded, &how.value) {
         (Ok(decoded), _) => decoded.clone(),
-        (Err(_), Some(_)) => decode_key(host, topic, record).await?,
+        (Err(_), Some(_)) => decode_key(host, partition, record).await?,
         // Only the key is given, so the value must decode.
         (Err(error), None) => {
-            match decode(host, topic, &SinkRecord { key: None, ..record.clone() }).await?.map(|record| record.decoded) {
+            match decode(host, partition, &SinkRecord { key: None, ..record.clone() })
+                .await?
+                .map(|record| record.decoded)
+            {
                 Some(Ok(decoded)) => decoded,
                 _ => return Ok(Err(error.clone())),
             }
