@@ -1,1 +1,9 @@
 //! Converters, transforms and the built-in registry, also against clients that others wrote.
+
+mod avro;
+mod clients;
+mod converters;
+mod debezium;
+mod registry;
+mod support;
+mod transforms;
