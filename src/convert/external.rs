@@ -78,18 +78,15 @@ impl ExternalRegistry {
         }
         let reply: Json = serde_json::from_slice(&bytes).unwrap_or_default();
         let reason = format!("{:.2000}", reply["message"].as_str().unwrap_or_default());
+        let answered = format!("the schema registry answered {} {reason}", response.status().as_u16());
         match response.status().as_u16() {
             200..300 => Ok(Some(reply)),
             404 if reply["error_code"].as_u64().is_some_and(|code| absent.contains(&code)) => Ok(None),
-            status @ (408 | 429 | 500..) => {
-                Err(Fault::Unavailable.error(format!("the schema registry answered {status} {reason}")))
-            }
+            408 | 429 | 500.. => Err(Fault::Unavailable.error(answered.trim_end())),
             409 => Err(Error::setup(format!(
                 "the schema registry refuses the schema as incompatible ({reason}); change the subject's compatibility level, or undo the change to the table"
             ))),
-            status => Err(Error::setup(format!(
-                "the schema registry answered {status} {reason}; check schema.registry.url and its credentials"
-            ))),
+            _ => Err(Error::setup(format!("{}; check schema.registry.url and its credentials", answered.trim_end()))),
         }
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
 use super::support::{converters, read_bytes, with_transforms};
-use crate::rig::{BIN, BINS, Db, Kind, Worker};
+use crate::rig::{BIN, BINS, Db, Kind, ScriptedRegistry, Worker};
 
 async fn bins() -> (Worker, Db, Db) {
     let (worker, source, target) =
@@ -20,9 +20,10 @@ async fn bins() -> (Worker, Db, Db) {
 #[tokio::test]
 async fn subjects_follow_their_strategy_and_ids_can_travel_in_headers() {
     let ((worker, source, target), registry) = (bins().await, Worker::start().await);
+    let failing = ScriptedRegistry::start().await;
     let package = "io.confluent.kafka.serializers";
     let settings = json!({
-        "schema.registry.url": format!("{}/registry", registry.url),
+        "schema.registry.url": format!("{},{}/registry", failing.url, registry.url),
         "key.subject.name.strategy": format!("{package}.subject.RecordNameStrategy"),
         "value.subject.name.strategy": format!("{package}.subject.TopicRecordNameStrategy"),
         "value.schema.id.serializer": format!("{package}.schema.id.HeaderSchemaIdSerializer")});
@@ -62,6 +63,12 @@ async fn without_registering_a_source_waits_for_its_schema_or_writes_under_the_l
     assert!(worker.until_failed("out").await.contains("lacks the field \"qty\""));
     worker.change("out", json!({"value.converter.latest.compatibility.strict": false})).await;
     assert_eq!(topic.until_story(2).await[1], "update {code:A1} {site:north,code:A1}");
+
+    let first = worker.get(&format!("/registry/subjects/{}-value/versions/1", topic.name)).await;
+    worker.change("out", json!({"value.converter.use.schema.id": first["id"]})).await;
+    worker.tell("POST", "out", "/refresh").await;
+    source.run("UPDATE bin SET qty = 3").await;
+    assert_eq!(topic.until_story(3).await[2], "update {code:A1} {code:A1,qty:3}");
     assert_eq!(worker.get(&format!("/registry/subjects/{}-value/versions", topic.name)).await, json!([1, 2]));
 }
 
@@ -116,6 +123,9 @@ async fn the_workers_credentials_go_only_to_the_workers_registry() {
     worker.tell("POST", "out", "/refresh").await;
     source.run("INSERT INTO bin VALUES ('last', 1)").await;
     assert!(worker.until_failed("out").await.contains("answered 401"));
-    assert_eq!(*heard.lock().unwrap(), ["Basic YXBwOmNhbmFyeQ==", "Basic b3duOmNhbmFyeQ==", "Bearer canary", "none"]);
+    // A task that starts again asks again.
+    let mut heard = heard.lock().unwrap().clone();
+    heard.dedup();
+    assert_eq!(heard, ["Basic YXBwOmNhbmFyeQ==", "Basic b3duOmNhbmFyeQ==", "Bearer canary", "none"]);
     assert!(!(shown + &worker.log()).contains("canary"));
 }
