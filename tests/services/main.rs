@@ -10,7 +10,6 @@ mod children;
 mod cli;
 mod connections;
 mod crashes;
-mod dead_letters;
 mod foreign_avro;
 mod formats;
 mod hazards;
@@ -22,6 +21,7 @@ mod removal;
 mod routing;
 mod schema_change;
 mod shapes;
-mod sink;
+
 mod stack;
+mod subscription;
 mod types;

@@ -43,13 +43,13 @@ pub async fn play(stage: &mut Stage) -> Result<(), Failure> {
     until_arrived(stage).await?;
     say("");
     let mut dead_letters = Vec::new();
-for (story, statements) in STEPS {
+    for (story, statements) in STEPS {
         say(story);
         stage.source.script(&format!("BEGIN IMMEDIATE; {statements}; COMMIT")).await?;
         until_arrived(stage).await?;
-dead_letters.extend(texts(&mut stage.target, DEAD_LETTERS).await?);
-}
-say(format_args!(
+        dead_letters.extend(texts(&mut stage.target, DEAD_LETTERS).await?);
+    }
+    say(format_args!(
         "\nWhat arrived in reports.db:\n{}",
         table(&["ORDER", "CUSTOMER", "STATUS", "TOTAL", "LINES"], texts(&mut stage.target, ORDERS).await?)
     ));

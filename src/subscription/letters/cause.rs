@@ -22,8 +22,9 @@ static VARYING: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     ];
     patterns.into_iter().filter_map(|pattern| Regex::new(pattern).ok()).collect()
 });
-static NUMBER: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"((?:MySQL|SQLite) error \d+|SQLSTATE \w+|holds \d+)|\b\d+\b").ok());
+static NUMBER: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"((?:MySQL|SQLite) error \d+|SQLSTATE \w+|holds \d+|[<>] ?\d+|[<>]= ?\d+|\d+-byte)|\b\d+\b").ok()
+});
 
 pub fn cause_of(error: &Error) -> String {
     let mut cause =

@@ -8,6 +8,7 @@ use super::{correction, typed};
 use crate::connector::{Class, Decoded, Error, Fault, Replay, Result, SinkHost, SinkRecord};
 use crate::sql::Session;
 use crate::subscription::change::Change;
+use crate::subscription::plan::Source;
 use crate::subscription::planner::Planner;
 use crate::subscription::settings::Config;
 use crate::subscription::shared::Shared;
@@ -57,16 +58,24 @@ pub async fn load(
         if !is_corrected {
             take_edits(session, &config, entry, &mut change).await?;
         }
-        let is_in_order = shared.keyer.all_of(&change).any(|key| Some(key) == entry.key);
-        if change.rows().is_some_and(|(plan, _)| config.has_row_keys() && plan.root.version.is_none())
-            && !is_in_order
-            && !how.force
-        {
+        if !how.force && !is_in_order(shared, entry, &change, how) {
             change.failure = Some(Fault::Rejected.error(UNORDERED));
         }
         changes.push(change);
     }
     Ok(changes)
+}
+
+/// Whether every later change of its row would have found the letter, and so superseded it or parked.
+fn is_in_order(shared: &Shared, entry: &Entry, change: &Change, how: &Replay) -> bool {
+    let Some((plan, _)) = change.rows().filter(|(plan, _)| shared.config.has_row_keys() && plan.root.version.is_none())
+    else {
+        return true;
+    };
+    let uses_whole_key =
+        shared.config.settings.key_fields.is_empty() || matches!(plan.root.sources[..], [(Source::WholeKey, _), ..]);
+    let by_bytes = shared.keyer.of_bytes(change).filter(|_| uses_whole_key && how.key.is_none());
+    entry.key.is_some() && [shared.keyer.of(change), by_bytes].contains(&entry.key)
 }
 
 pub fn is_corrected(how: &Replay) -> bool {

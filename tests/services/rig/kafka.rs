@@ -142,8 +142,12 @@ impl<'a> Topic<'a> {
 
     pub async fn send(&self, records: &[Raw]) {
         let mut config = client_config();
-        let producer: FutureProducer =
-            config.set("enable.idempotence", "true").set("partitioner", "murmur2_random").create().unwrap();
+        let producer: FutureProducer = config
+            .set("enable.idempotence", "true")
+            .set("partitioner", "murmur2_random")
+            .set("message.max.bytes", "100000000")
+            .create()
+            .unwrap();
         let send = |raw: &Raw| {
             let headers = raw
                 .headers

@@ -8,13 +8,13 @@ use tempfile::TempDir;
 
 use super::{Db, Topic, free_port, merged, server, unique_name, until};
 
+/// The one that cargo has built, unless another is named.
+fn binary() -> String {
+    std::env::var("ROWFERRY_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_rowferry").to_owned())
+}
+
 pub async fn rowferry(arguments: &[&str]) -> Output {
-    tokio::process::Command::new(env!("CARGO_BIN_EXE_rowferry"))
-        .args(arguments)
-        .kill_on_drop(true)
-        .output()
-        .await
-        .unwrap()
+    tokio::process::Command::new(binary()).args(arguments).kill_on_drop(true).output().await.unwrap()
 }
 
 pub struct Worker {
@@ -50,7 +50,7 @@ impl Worker {
     /// In a zone that is neither UTC nor any database's, which must make no difference.
     pub fn spawn(&mut self) {
         let log = File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rowferry"));
+        let mut command = Command::new(binary());
         self.process = Some(
             command.args(&self.arguments).env("TZ", "America/Denver").stdin(Stdio::null()).stderr(log).spawn().unwrap(),
         );
