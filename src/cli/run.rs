@@ -94,7 +94,7 @@ impl Server {
         background.spawn(async move { drop(axum::serve(listener, router).await) });
 
         let worker = loop {
-            match Worker::start(config.clone(), tuning.clone(), address.to_string()).await {
+            match Worker::start(config.clone(), tuning.clone(), address).await {
                 Err(error) if error.class() == Class::Transient => {
                     tracing::warn!(error = ?error.message, "waiting for Kafka; check bootstrap.servers")
                 }

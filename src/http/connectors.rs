@@ -9,7 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
 use super::reply::{ApiError, JsonBody};
-use super::{Started, VERSION, WorkerCell};
+use super::{Current, VERSION, WorkerCell};
 use crate::config::{Properties, files, secrets};
 use crate::worker::{Refusal, Removal, Save, State, Stored, TargetState, TaskStatus, Worker, lag};
 
@@ -56,7 +56,7 @@ fn is_set(parameters: &[(String, String)], name: &str) -> bool {
 }
 
 fn direction(worker: &Worker, stored: &Stored) -> Value {
-    worker.define(&stored.config).map_or(json!("unknown"), |definition| json!(definition.direction()))
+    worker.services.definition(stored).map_or(json!("unknown"), |definition| json!(definition.direction()))
 }
 
 fn task_ids(worker: &Worker, name: &str) -> Vec<Value> {
@@ -79,14 +79,14 @@ fn task_status((number, status): &(u32, TaskStatus)) -> Value {
 
 fn status(worker: &Worker, stored: &Stored) -> Value {
     let mut connector = json!({"state": stored.state, "worker_id": worker.worker_id(), "version": VERSION});
-    if let Err(problems) = worker.define(&stored.config) {
+    if let Err(problems) = worker.services.definition(stored) {
         (connector["state"], connector["trace"]) = (json!(State::Failed), format!("Connector {problems}").into());
     }
     let tasks: Vec<Value> = worker.statuses(&stored.name).iter().map(task_status).collect();
     json!({"name": stored.name, "connector": connector, "tasks": tasks, "type": direction(worker, stored)})
 }
 
-async fn list(Started(worker): Started, Query(parameters): Parameters) -> Reply {
+async fn list(Current(worker): Current, Query(parameters): Parameters) -> Reply {
     let connectors = worker.connectors()?;
     let expansions: Vec<&str> =
         parameters.iter().filter(|(key, _)| key == "expand").map(|(_, value)| value.as_str()).collect();
@@ -104,7 +104,7 @@ async fn list(Started(worker): Started, Query(parameters): Parameters) -> Reply 
     Ok(Json(connectors.iter().map(|stored| (stored.name.clone(), expand(stored))).collect()))
 }
 
-async fn create(Started(worker): Started, JsonBody(mut body): JsonBody) -> Reply<Response> {
+async fn create(Current(worker): Current, JsonBody(mut body): JsonBody) -> Reply<Response> {
     let state = body.as_object_mut().and_then(|body| body.remove("initial_state")).filter(|state| !state.is_null());
     let state =
         state.map(|state| serde_json::from_value(state.as_str().unwrap_or_default().to_uppercase().into())).transpose();
@@ -117,7 +117,7 @@ async fn create(Started(worker): Started, JsonBody(mut body): JsonBody) -> Reply
     .await
 }
 
-async fn put_config(Started(worker): Started, Path(name): Path<String>, JsonBody(body): JsonBody) -> Reply<Response> {
+async fn put_config(Current(worker): Current, Path(name): Path<String>, JsonBody(body): JsonBody) -> Reply<Response> {
     let mut config = files::connector_from_json(body).map_err(ApiError::bad_request)?;
     files::name_connector(&mut config, name.trim()).map_err(ApiError::bad_request)?;
     save(&worker, config, Save::NewOrReplace).await
@@ -135,24 +135,24 @@ async fn save(worker: &Worker, config: Properties, how: Save) -> Reply<Response>
     Ok(if is_new { (StatusCode::CREATED, location, body).into_response() } else { body.into_response() })
 }
 
-async fn read(Started(worker): Started, Path(name): Path<String>) -> Reply {
+async fn read(Current(worker): Current, Path(name): Path<String>) -> Reply {
     Ok(Json(info(&worker, &find(&worker, &name)?)))
 }
 
-async fn read_config(Started(worker): Started, Path(name): Path<String>) -> Reply {
+async fn read_config(Current(worker): Current, Path(name): Path<String>) -> Reply {
     Ok(Json(json!(secrets::redact(&find(&worker, &name)?.config))))
 }
 
-async fn read_status(Started(worker): Started, Path(name): Path<String>) -> Reply {
+async fn read_status(Current(worker): Current, Path(name): Path<String>) -> Reply {
     Ok(Json(status(&worker, &find(&worker, &name)?)))
 }
 
-async fn read_lag(Started(worker): Started, Path(name): Path<String>) -> Reply<Json<lag::Lag>> {
-    let definition = worker.define(&find(&worker, &name)?.config)?;
+async fn read_lag(Current(worker): Current, Path(name): Path<String>) -> Reply<Json<lag::Lag>> {
+    let definition = worker.services.definition(&find(&worker, &name)?)?;
     Ok(Json(lag::measure(&worker.services, &definition).await?))
 }
 
-async fn read_tasks(Started(worker): Started, Path(name): Path<String>) -> Reply {
+async fn read_tasks(Current(worker): Current, Path(name): Path<String>) -> Reply {
     let config = secrets::redact(&find(&worker, &name)?.config);
     Ok(Json(task_ids(&worker, &name).into_iter().map(|id| json!({"id": id, "config": config})).collect()))
 }
@@ -165,12 +165,12 @@ fn find_task(worker: &Worker, name: &str, number: u32) -> Reply<(u32, TaskStatus
         .ok_or_else(|| ApiError::not_found(format!("No status found for task {name}-{number}")))
 }
 
-async fn read_task_status(Started(worker): Started, Path((name, number)): Path<(String, u32)>) -> Reply {
+async fn read_task_status(Current(worker): Current, Path((name, number)): Path<(String, u32)>) -> Reply {
     Ok(Json(task_status(&find_task(&worker, &name, number)?)))
 }
 
 async fn delete(
-    Started(worker): Started,
+    Current(worker): Current,
     Path(name): Path<String>,
     Query(parameters): Parameters,
 ) -> Reply<StatusCode> {
@@ -184,17 +184,17 @@ async fn delete(
     removing.await.map_err(crate::connector::Error::from)?.map(|()| StatusCode::NO_CONTENT)
 }
 
-async fn retry(Started(worker): Started, Path(name): Path<String>) -> Reply {
+async fn retry(Current(worker): Current, Path(name): Path<String>) -> Reply {
     Ok(Json(json!({"retried": worker.retry_failed(&name).await.map_err(refused(&name))?})))
 }
 
-async fn refresh(Started(worker): Started, Path(name): Path<String>) -> Reply {
+async fn refresh(Current(worker): Current, Path(name): Path<String>) -> Reply {
     worker.refresh_tables(&name).await.map_err(refused(&name))?;
     Ok(Json(status(&worker, &find(&worker, &name)?)))
 }
 
 async fn change_state(
-    Started(worker): Started,
+    Current(worker): Current,
     Path(name): Path<String>,
     state: TargetState,
     code: StatusCode,
@@ -204,17 +204,17 @@ async fn change_state(
 }
 
 /// A connector here is nothing but its tasks, so they restart with or without `includeTasks`.
-async fn restart(Started(worker): Started, Path(name): Path<String>, Query(parameters): Parameters) -> Reply<Response> {
+async fn restart(Current(worker): Current, Path(name): Path<String>, Query(parameters): Parameters) -> Reply<Response> {
     let only_failed = is_set(&parameters, "onlyFailed");
-    worker.restart(&name, |_, status| !only_failed || status.state == State::Failed).map_err(refused(&name))?;
+    worker.restart(&name, |_, status| !only_failed || status.state == State::Failed).await.map_err(refused(&name))?;
     if only_failed || is_set(&parameters, "includeTasks") {
         return Ok((StatusCode::ACCEPTED, Json(status(&worker, &find(&worker, &name)?))).into_response());
     }
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-async fn restart_task(Started(worker): Started, Path((name, number)): Path<(String, u32)>) -> Reply<StatusCode> {
+async fn restart_task(Current(worker): Current, Path((name, number)): Path<(String, u32)>) -> Reply<StatusCode> {
     find_task(&worker, &name, number)?;
-    worker.restart(&name, |found, _| found == number).map_err(refused(&name))?;
+    worker.restart(&name, |found, _| found == number).await.map_err(refused(&name))?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -39,6 +39,19 @@ impl FromRequestParts<WorkerCell> for Started {
     }
 }
 
+/// A worker that has just read what the others have written, so that any of them gives the same answer.
+struct Current(Arc<Worker>);
+
+impl FromRequestParts<WorkerCell> for Current {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, cell: &WorkerCell) -> Result<Self, ApiError> {
+        let Started(worker) = Started::from_request_parts(parts, cell).await?;
+        worker.catch_up().await;
+        Ok(Self(worker))
+    }
+}
+
 pub fn router(worker: WorkerCell, on_loopback: bool) -> Router {
     Router::new()
         .route("/", get(root))
@@ -58,12 +71,12 @@ async fn root(Started(worker): Started) -> Json<Value> {
 }
 
 async fn health(State(cell): State<WorkerCell>) -> (StatusCode, Json<Value>) {
-    let (code, status, message) = match cell.get() {
-        None => (StatusCode::SERVICE_UNAVAILABLE, "starting", "Worker is still starting up."),
-        Some(worker) if worker.is_healthy() => {
-            (StatusCode::OK, "healthy", "Worker has completed startup and is ready to handle requests.")
+    let (code, status, message) = match cell.get().map(|worker| worker.trouble()) {
+        None => (StatusCode::SERVICE_UNAVAILABLE, "starting", "Worker is still starting up.".to_owned()),
+        Some(None) => {
+            (StatusCode::OK, "healthy", "Worker has completed startup and is ready to handle requests.".to_owned())
         }
-        Some(_) => (StatusCode::INTERNAL_SERVER_ERROR, "unhealthy", "Worker cannot read its config topic."),
+        Some(Some(trouble)) => (StatusCode::INTERNAL_SERVER_ERROR, "unhealthy", trouble),
     };
     (code, Json(json!({"status": status, "message": message})))
 }

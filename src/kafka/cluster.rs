@@ -18,7 +18,8 @@ pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, Default)]
 pub struct Tuning {
     pub consumer: Vec<(&'static str, &'static str)>,
-    pub lacks_topic_configs: bool,
+    /// It describes neither topics' configs nor groups.
+    pub is_mock: bool,
 }
 
 pub struct Cluster {

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
@@ -59,6 +60,7 @@ pub struct Log {
     topic: TopicInfo,
     reader: Mutex<Reader>,
     entries: RwLock<Map>,
+    end: AtomicI64,
 }
 
 impl Log {
@@ -91,8 +93,13 @@ impl Log {
             .create_with_context(Logged)
             .map_err(classify)?;
         let reader = Reader { consumer, positions: vec![0; topic.partition_count as usize], caught_up: Instant::now() };
-        let log =
-            Arc::new(Self { cluster: cluster.clone(), topic, reader: Mutex::new(reader), entries: RwLock::default() });
+        let log = Arc::new(Self {
+            cluster: cluster.clone(),
+            topic,
+            reader: Mutex::new(reader),
+            entries: RwLock::default(),
+            end: AtomicI64::new(0),
+        });
         match log.catch_up(Horizon::Stable).await {
             Err(error) if error.fault == Fault::Misconfigured => Err(error.context(setting)),
             outcome => outcome.map(|()| log),
@@ -118,17 +125,31 @@ impl Log {
 
     /// The entries whose keys start with `prefix`, as of the last catch-up.
     pub fn entries<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<Entry<T>>> {
-        let entries = self.entries.read();
-        let decode =
-            |(key, (offset, bytes)): (&String, &(i64, Vec<u8>))| match serde_json::from_slice::<Envelope<T>>(bytes) {
-                Ok(envelope) => Ok(Entry { key: key.clone(), offset: *offset, value: envelope.value }),
-                // The parser's own message could quote a secret.
-                Err(_) => Err(Error::setup(format!(
-                    "the record at offset {offset} of {} is damaged; write a tombstone for its key {key}",
-                    self.topic.name
-                ))),
-            };
-        entries.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix)).map(decode).collect()
+        starting_with(&self.entries.read(), prefix).map(|(key, stored)| self.decode(key, stored)).collect()
+    }
+
+    pub fn keys(&self, prefix: &str) -> Vec<String> {
+        starting_with(&self.entries.read(), prefix).map(|(key, _)| key.clone()).collect()
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.entries.read().get(key).map(|stored| Ok(self.decode(key, stored)?.value)).transpose()
+    }
+
+    fn decode<T: DeserializeOwned>(&self, key: &str, (offset, bytes): &(i64, Vec<u8>)) -> Result<Entry<T>> {
+        match serde_json::from_slice::<Envelope<T>>(bytes) {
+            Ok(envelope) => Ok(Entry { key: key.to_owned(), offset: *offset, value: envelope.value }),
+            // The parser's own message could quote a secret.
+            Err(_) => Err(Error::setup(format!(
+                "the record at offset {offset} of {} is damaged; write a tombstone for its key {key}",
+                self.topic.name
+            ))),
+        }
+    }
+
+    /// How far it has been read. It grows whenever the entries change.
+    pub fn end(&self) -> i64 {
+        self.end.load(Ordering::Acquire)
     }
 
     pub async fn catch_up(self: &Arc<Self>, horizon: Horizon) -> Result<()> {
@@ -168,6 +189,7 @@ impl Log {
                 None => entries.remove(&key),
             };
         }
+        self.end.store(positions.iter().sum(), Ordering::Release);
         (reader.positions, reader.caught_up) = (positions, Instant::now());
         Ok(())
     }
@@ -222,4 +244,8 @@ impl Log {
             ))),
         }
     }
+}
+
+fn starting_with<'a>(entries: &'a Map, prefix: &'a str) -> impl Iterator<Item = (&'a String, &'a (i64, Vec<u8>))> {
+    entries.range(prefix.to_owned()..).take_while(move |(key, _)| key.starts_with(prefix))
 }

@@ -31,6 +31,6 @@ impl MockBroker {
 
     /// Its commit markers have no valid checksum, and it holds every fetch for the whole wait.
     pub fn tuning() -> Tuning {
-        Tuning { consumer: vec![("check.crcs", "false"), ("fetch.wait.max.ms", "10")], lacks_topic_configs: true }
+        Tuning { consumer: vec![("check.crcs", "false"), ("fetch.wait.max.ms", "10")], is_mock: true }
     }
 }

@@ -4,6 +4,7 @@ mod cluster;
 mod errors;
 pub mod group;
 mod log;
+mod membership;
 pub mod mock;
 #[allow(unsafe_code)]
 mod native;
@@ -12,7 +13,8 @@ mod topics;
 mod transactions;
 
 pub use cluster::{Cluster, Tuning, blocking};
-pub use log::{Horizon, Log};
+pub use log::{Entry, Horizon, Log};
+pub use membership::{Enrolment, Holding, Membership, Slots};
 pub use native::partition_for;
 pub use template::{Router, TopicTemplate, TopicText};
 pub use topics::{TopicInfo, TopicName, TopicSpec};

@@ -1,5 +1,6 @@
 //! The calls of librdkafka that `rdkafka` lacks, or wraps in a way that we cannot use. All `unsafe` is here.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char};
 use std::time::Duration;
 use std::{ptr, slice};
@@ -12,7 +13,7 @@ use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::TopicInfo;
 use super::errors::by_code;
-use crate::connector::{Fault, Result};
+use crate::connector::{Error, Fault, Result};
 use crate::record::Header;
 
 /// Frees a librdkafka object when dropped.
@@ -80,6 +81,108 @@ pub fn has_metadata(list: &TopicPartitionList, index: usize, expected: &[u8]) ->
     }
 }
 
+/// # Safety
+/// The pointer is null, or points to a C string.
+unsafe fn text(pointer: *const c_char) -> String {
+    // SAFETY: by this function's contract.
+    if pointer.is_null() { String::new() } else { unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned() }
+}
+
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Fault::Misconfigured.error("Kafka takes no text with a NUL character; remove it"))
+}
+
+/// Makes the admin request that `send` starts, and gives its answer unless that is an error.
+fn ask<C: ClientContext>(
+    client: &Client<C>,
+    subject: &str,
+    timeout: Duration,
+    send: impl FnOnce(*mut sys::rd_kafka_t, *const sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+) -> Result<Owned<sys::rd_kafka_event_t>> {
+    let (handle, timeout_ms) = (client.native_ptr(), timeout.as_millis() as i32);
+    let mut reason = [0; 256];
+    // SAFETY: the handle lives as long as `client`, and the options and the queue outlive the calls that use them.
+    unsafe {
+        let options = Owned(
+            sys::rd_kafka_AdminOptions_new(handle, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY),
+            sys::rd_kafka_AdminOptions_destroy,
+        );
+        let queue = Owned(sys::rd_kafka_queue_new(handle), sys::rd_kafka_queue_destroy);
+        sys::rd_kafka_AdminOptions_set_request_timeout(options.0, timeout_ms, reason.as_mut_ptr(), reason.len());
+        send(handle, options.0, queue.0);
+        let event = Owned(sys::rd_kafka_queue_poll(queue.0, timeout_ms * 2), sys::rd_kafka_event_destroy);
+        if event.0.is_null() {
+            return Err(unanswered(subject));
+        }
+        match sys::rd_kafka_event_error(event.0).into() {
+            RDKafkaErrorCode::NoError => Ok(event),
+            code => Err(by_code(code, &text(sys::rd_kafka_event_error_string(event.0)))),
+        }
+    }
+}
+
+fn unanswered(subject: &str) -> Error {
+    Fault::Unavailable.error(format!("Kafka did not answer a request for {subject}"))
+}
+
+/// The id that the coordinator gave a consumer.
+pub fn member_id<C: ClientContext>(client: &Client<C>) -> String {
+    // SAFETY: the handle lives as long as `client`. The string is ours, and is copied before it is freed.
+    unsafe {
+        let pointer = sys::rd_kafka_memberid(client.native_ptr());
+        let id = text(pointer);
+        sys::rd_kafka_mem_free(client.native_ptr(), pointer.cast());
+        id
+    }
+}
+
+pub struct Group {
+    pub is_stable: bool,
+    /// Each member's id, and the numbers of its partitions.
+    pub members: Vec<(String, BTreeSet<i32>)>,
+}
+
+/// `rdkafka` can only ask every broker for every group.
+pub fn describe_group<C: ClientContext>(client: &Client<C>, name: &str, timeout: Duration) -> Result<Group> {
+    let owned = c_string(name)?;
+    // SAFETY: the name outlives the request, and all that is read from the event is copied before it is freed.
+    unsafe {
+        let event = ask(client, "a group", timeout, |handle, options, queue| {
+            sys::rd_kafka_DescribeConsumerGroups(handle, &mut owned.as_ptr(), 1, options, queue)
+        })?;
+        let result = sys::rd_kafka_event_DescribeConsumerGroups_result(event.0).as_ref();
+        let mut count = 0;
+        let groups = result.map(|result| sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count));
+        let group = *groups.filter(|_| count == 1).ok_or_else(|| unanswered("a group"))?;
+        match sys::rd_kafka_error_code(sys::rd_kafka_ConsumerGroupDescription_error(group)).into() {
+            RDKafkaErrorCode::NoError => {}
+            code => return Err(by_code(code, &format!("group {name}: {code}"))),
+        }
+        let member = |index| {
+            let member = sys::rd_kafka_ConsumerGroupDescription_member(group, index);
+            let list = sys::rd_kafka_MemberAssignment_partitions(sys::rd_kafka_MemberDescription_assignment(member));
+            let numbers = elements(list).iter().map(|element| element.partition).collect();
+            (text(sys::rd_kafka_MemberDescription_consumer_id(member)), numbers)
+        };
+        Ok(Group {
+            is_stable: sys::rd_kafka_ConsumerGroupDescription_state(group)
+                == sys::rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_STABLE,
+            members: (0..sys::rd_kafka_ConsumerGroupDescription_member_count(group)).map(member).collect(),
+        })
+    }
+}
+
+/// # Safety
+/// The list is null, or lives for `'a`.
+unsafe fn elements<'a>(list: *const sys::rd_kafka_topic_partition_list_t) -> &'a [sys::rd_kafka_topic_partition_t] {
+    // SAFETY: a list holds as many elements as it counts.
+    unsafe {
+        list.as_ref()
+            .filter(|list| list.cnt > 0)
+            .map_or(&[], |list| slice::from_raw_parts(list.elems, list.cnt as usize))
+    }
+}
+
 /// `rdkafka` has no call that gives topic ids. Topics that do not exist are left out.
 pub fn describe_topics<C: ClientContext>(
     client: &Client<C>,
@@ -88,33 +191,18 @@ pub fn describe_topics<C: ClientContext>(
 ) -> Result<Vec<TopicInfo>> {
     let owned: Vec<CString> = names.iter().filter_map(|name| CString::new(*name).ok()).collect();
     let mut pointers: Vec<*const c_char> = owned.iter().map(|name| name.as_ptr()).collect();
-    let (handle, timeout_ms) = (client.native_ptr(), timeout.as_millis() as i32);
-    let mut reason = [0; 256];
     // SAFETY: each object outlives the calls that use it, and all that is read from the event is copied before it is freed.
     unsafe {
-        let text = |pointer: *const c_char| {
-            if pointer.is_null() { String::new() } else { CStr::from_ptr(pointer).to_string_lossy().into_owned() }
-        };
         let topics = Owned(
             sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len()),
             sys::rd_kafka_TopicCollection_destroy,
         );
-        let options = Owned(
-            sys::rd_kafka_AdminOptions_new(handle, sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY),
-            sys::rd_kafka_AdminOptions_destroy,
-        );
-        let queue = Owned(sys::rd_kafka_queue_new(handle), sys::rd_kafka_queue_destroy);
-        sys::rd_kafka_AdminOptions_set_request_timeout(options.0, timeout_ms, reason.as_mut_ptr(), reason.len());
-        sys::rd_kafka_DescribeTopics(handle, topics.0, options.0, queue.0);
-
-        let event = Owned(sys::rd_kafka_queue_poll(queue.0, timeout_ms * 2), sys::rd_kafka_event_destroy);
+        let event = ask(client, "topics", timeout, |handle, options, queue| {
+            sys::rd_kafka_DescribeTopics(handle, topics.0, options, queue)
+        })?;
         let result = sys::rd_kafka_event_DescribeTopics_result(event.0);
         if result.is_null() {
-            return Err(Fault::Unavailable.error("Kafka did not answer a request for topics"));
-        }
-        match sys::rd_kafka_event_error(event.0).into() {
-            RDKafkaErrorCode::NoError => {}
-            code => return Err(by_code(code, &text(sys::rd_kafka_event_error_string(event.0)))),
+            return Err(unanswered("topics"));
         }
         let mut count = 0;
         let descriptions = sys::rd_kafka_DescribeTopics_result_topics(result, &mut count);

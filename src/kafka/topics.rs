@@ -96,7 +96,7 @@ impl Cluster {
 
     /// A topic's setting, if the broker tells.
     pub async fn topic_setting(&self, topic: &str, key: &str) -> Result<Option<String>> {
-        if self.tuning.lacks_topic_configs {
+        if self.tuning.is_mock {
             return Ok(None);
         }
         let specifier = ResourceSpecifier::Topic(topic);

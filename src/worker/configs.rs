@@ -1,17 +1,24 @@
 //! The config topic. Its keys are `config:<name>` and `state:<name>`, so that pausing never rewrites a config.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use super::TaskId;
 
 use crate::config::Properties;
 use crate::connector::Result;
-use crate::kafka::{Horizon, Log};
+use crate::kafka::{Entry, Horizon, Log};
 
 const CONFIG: &str = "config:";
 const STATE: &str = "state:";
 const DEAL: &str = "deal:";
+/// These two go on with `<name>:<task>`.
+const RESTART: &str = "restart:";
+const SLOT: &str = "slot:";
 
 /// The config whose source tasks may run, since those of all earlier ones are fenced. It outlives its connector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +43,21 @@ pub struct Stored {
     /// Changes whenever the config does.
     pub version: i64,
     pub state: TargetState,
+    /// By task, the offset of its latest restart.
+    pub(super) restarts: BTreeMap<u32, i64>,
+    /// By task. One that was never moved is in slot 0.
+    pub(super) slots: BTreeMap<u32, i32>,
+}
+
+impl Stored {
+    pub fn task(&self, number: u32) -> TaskId {
+        TaskId { connector: self.name.clone(), number }
+    }
+
+    /// Grows whenever the task must start anew.
+    pub fn revision(&self, number: u32) -> i64 {
+        self.restarts.get(&number).map_or(self.version, |restarted| self.version.max(*restarted))
+    }
 }
 
 pub struct ConfigStore {
@@ -51,6 +73,10 @@ impl ConfigStore {
         self.log.catch_up(Horizon::Written).await
     }
 
+    pub fn end(&self) -> i64 {
+        self.log.end()
+    }
+
     pub fn all(&self) -> Result<Vec<Stored>> {
         self.starting_with("")
     }
@@ -64,16 +90,45 @@ impl ConfigStore {
         let configs = self.log.entries::<Properties>(&format!("{CONFIG}{name}"))?;
         let states: HashMap<String, TargetState> =
             self.log.entries(&format!("{STATE}{name}"))?.into_iter().map(|entry| (entry.key, entry.value)).collect();
+        let mut restarts = self.by_task(RESTART, name, |entry: Entry<bool>| entry.offset)?;
+        let mut slots = self.by_task(SLOT, name, |entry: Entry<i32>| entry.value)?;
         let stored = configs.into_iter().filter_map(|entry| {
             let name = entry.key[CONFIG.len()..].to_owned();
             Some(Stored {
                 state: *states.get(&format!("{STATE}{name}"))?,
+                restarts: restarts.remove(&name).unwrap_or_default(),
+                slots: slots.remove(&name).unwrap_or_default(),
                 name,
                 config: entry.value,
                 version: entry.offset,
             })
         });
         Ok(stored.collect())
+    }
+
+    fn by_task<T: DeserializeOwned, U>(
+        &self,
+        kind: &str,
+        name: &str,
+        take: fn(Entry<T>) -> U,
+    ) -> Result<HashMap<String, BTreeMap<u32, U>>> {
+        let mut found: HashMap<String, BTreeMap<u32, U>> = HashMap::new();
+        for entry in self.log.entries(&format!("{kind}{name}"))? {
+            if let Some((name, number)) = entry.key[kind.len()..].rsplit_once(':')
+                && let Ok(number) = number.parse()
+            {
+                found.entry(name.to_owned()).or_default().insert(number, take(entry));
+            }
+        }
+        Ok(found)
+    }
+
+    pub async fn put_restart(&self, id: &TaskId) -> Result<()> {
+        self.log.put(&task_key(RESTART, &id.connector, id.number), &true).await
+    }
+
+    pub async fn put_slot(&self, id: &TaskId, slot: i32) -> Result<()> {
+        self.log.put(&task_key(SLOT, &id.connector, id.number), &slot).await
     }
 
     pub async fn put(&self, name: &str, config: &Properties) -> Result<()> {
@@ -85,16 +140,22 @@ impl ConfigStore {
     }
 
     pub fn deal(&self, name: &str) -> Result<Option<Deal>> {
-        let key = format!("{DEAL}{name}");
-        Ok(self.log.entries(&key)?.into_iter().find(|entry| entry.key == key).map(|entry| entry.value))
+        self.log.get(&format!("{DEAL}{name}"))
     }
 
     pub async fn put_deal(&self, name: &str, deal: &Deal) -> Result<()> {
         self.log.put(&format!("{DEAL}{name}"), deal).await
     }
 
-    pub async fn remove(&self, name: &str) -> Result<()> {
+    pub async fn remove(&self, Stored { name, restarts, slots, .. }: &Stored) -> Result<()> {
         self.log.remove(&format!("{CONFIG}{name}")).await?;
-        self.log.remove(&format!("{STATE}{name}")).await
+        let mut keys = vec![format!("{STATE}{name}")];
+        keys.extend(restarts.keys().map(|number| task_key(RESTART, name, *number)));
+        keys.extend(slots.keys().map(|number| task_key(SLOT, name, *number)));
+        try_join_all(keys.iter().map(|key| self.log.remove(key))).await.map(drop)
     }
+}
+
+fn task_key(kind: &str, name: &str, number: u32) -> String {
+    format!("{kind}{name}:{number}")
 }

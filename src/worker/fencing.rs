@@ -23,14 +23,14 @@ pub async fn fence(
     };
     let deal = Deal { version: runner.version, tasks: runner.definition.task_count };
     loop {
-        confirm_current(runner).await?;
+        runner.confirm().await?;
         let earlier = services.configs.deal(&id.connector)?.unwrap_or(Deal { version: -1, tasks: 1 });
         if earlier == deal || earlier.tasks == 1 && deal.tasks == 1 {
             break;
         }
         if id.number == 0 {
             (0..earlier.tasks).try_for_each(|number| fence_task(number).map(drop))?;
-            confirm_current(runner).await?;
+            runner.confirm().await?;
             services.configs.put_deal(&id.connector, &deal).await?;
             break;
         }
@@ -40,15 +40,6 @@ pub async fn fence(
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     let producer = fence_task(id.number)?;
-    confirm_current(runner).await.map(|()| producer)
-}
-
-/// A stale task fences the rightful one too. It must find that out before it writes anything.
-async fn confirm_current(runner: &Runner) -> Result<()> {
-    let configs = &runner.services.configs;
-    configs.catch_up().await?;
-    match configs.get(&runner.id.connector)? {
-        Some(stored) if stored.version == runner.version => Ok(()),
-        _ => Err(Fault::Fenced.error("the connector's config has changed")),
-    }
+    // A stale task fences the rightful one too. It must find that out before it writes anything.
+    runner.confirm().await.map(|()| producer)
 }

@@ -3,9 +3,11 @@
 mod configs;
 mod decoder;
 mod definition;
+mod definitions;
 mod fencing;
 pub mod lag;
 mod offsets;
+mod placement;
 mod publisher;
 #[cfg(test)]
 mod reference;
@@ -16,10 +18,13 @@ mod sink_loop;
 mod source_loop;
 mod status;
 mod supervisor;
+mod upkeep;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
 pub use configs::{Stored, TargetState};
@@ -31,15 +36,15 @@ pub use status::{State, TaskId, TaskStatus};
 use crate::config::{Problems, Properties, secrets};
 use crate::connector::{Connector, Error, Fault, Report, Result, TaskContext};
 use crate::convert::{Converter, Registry, Side};
-use crate::kafka::{Cluster, Log, Tuning};
+use crate::kafka::{Cluster, Log, Membership, Tuning};
 use crate::registry::BuiltInRegistry;
 use configs::ConfigStore;
+use definitions::Definitions;
 use offsets::OffsetStore;
+use placement::Placement;
 use status::StatusBoard;
 use supervisor::Supervisor;
-
-const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
-const UNHEALTHY_AFTER: Duration = Duration::from_secs(30);
+use upkeep::Upkeep;
 
 /// What every task of a worker shares.
 pub struct Services {
@@ -50,9 +55,23 @@ pub struct Services {
     configs: ConfigStore,
     offsets: OffsetStore,
     statuses: StatusBoard,
+    membership: Arc<Membership>,
+    definitions: Definitions,
 }
 
 impl Services {
+    pub fn definition(&self, stored: &Stored) -> Result<Arc<Definition>, Problems> {
+        self.definitions.of(stored, &self.config)
+    }
+
+    /// A config that cannot be used has one task, whose status says why.
+    fn task_count(&self, stored: &Stored) -> u32 {
+        self.definition(stored).map_or(1, |definition| definition.task_count)
+    }
+
+    fn slot_of(&self, stored: &Stored, number: u32) -> i32 {
+        stored.slots.get(&number).map_or(0, |slot| slot.rem_euclid(self.membership.slot_count))
+    }
     fn context(&self, definition: &Definition, task: u32, report: Arc<dyn Report>) -> TaskContext {
         let (group, kafka_cluster) = (self.config.group().to_owned(), self.cluster_id.clone());
         TaskContext {
@@ -77,6 +96,7 @@ pub struct Worker {
     supervisor: Supervisor,
     /// One change at a time, so that its checks still hold when it is written.
     changing: tokio::sync::Mutex<()>,
+    upkeep: tokio::sync::Mutex<Upkeep>,
     refreshed: Mutex<Instant>,
 }
 
@@ -105,59 +125,38 @@ pub enum Save {
 }
 
 impl Worker {
-    /// Creates and reads the internal topics. It writes nothing to them until all four have passed.
-    pub async fn start(config: WorkerConfig, tuning: Tuning, worker_id: String) -> Result<Arc<Self>> {
+    /// Creates and reads the internal topics, and joins the group. It writes nothing until all of them have passed.
+    pub async fn start(config: WorkerConfig, tuning: Tuning, address: SocketAddr) -> Result<Arc<Self>> {
         let cluster = Cluster::new(&config.bootstrap_servers(), tuning)?;
         let (cluster_id, brokers) = cluster.identify().await?;
         let open = async |topic: settings::InternalTopic| {
             Log::open(&cluster, config.group(), &topic.name, topic.setting, topic.spec).await
         };
-        let [configs, offsets, statuses, schemas] = config.internal_topics(brokers);
-        let (configs, offsets, statuses, schemas) =
-            tokio::try_join!(open(configs), open(offsets), open(statuses), open(schemas))?;
+        let [configs, offsets, statuses, schemas, slots] = config.internal_topics(brokers);
+        let slots = cluster.ensure_topic(&slots.name, &slots.spec);
+        let (configs, offsets, statuses, schemas, (slots, _)) =
+            tokio::try_join!(open(configs), open(offsets), open(statuses), open(schemas), slots)?;
+        let (worker_id, enrolment) = (config.worker_id(address), config.enrolment(address));
+        let instance = enrolment.instance.clone();
+        let membership = Arc::new(Membership::join(&cluster, slots, enrolment)?);
         let services = Arc::new(Services {
             registry: Arc::new(BuiltInRegistry::new(schemas)),
             configs: ConfigStore::new(configs),
             offsets: OffsetStore::new(offsets),
-            statuses: StatusBoard::new(statuses, worker_id),
+            statuses: StatusBoard::new(statuses, membership.clone(), worker_id, instance),
+            membership,
+            definitions: Definitions::default(),
             config,
             cluster,
             cluster_id,
         });
-        let supervisor = Supervisor::new(services.clone());
         Ok(Arc::new(Self {
-            services,
-            supervisor,
+            supervisor: Supervisor::new(services.clone()),
             changing: tokio::sync::Mutex::default(),
+            upkeep: Upkeep::new(Placement::new(services.clone())).into(),
             refreshed: Mutex::new(Instant::now()),
+            services,
         }))
-    }
-
-    /// Runs the stored connectors, and follows the config topic. It never returns.
-    pub async fn run(&self) {
-        loop {
-            if let Err(error) = self.refresh().await {
-                tracing::warn!(error = ?error.message, "cannot read the config topic");
-            }
-            tokio::time::sleep(REFRESH_INTERVAL).await;
-        }
-    }
-
-    async fn refresh(&self) -> Result<()> {
-        self.services.configs.catch_up().await?;
-        self.supervisor.reconcile()?;
-        *self.refreshed.lock() = Instant::now();
-        Ok(())
-    }
-
-    pub fn is_healthy(&self) -> bool {
-        self.refreshed.lock().elapsed() < UNHEALTHY_AFTER
-    }
-
-    /// Stops every task, giving each a moment to finish what it has begun.
-    pub async fn stop(&self) {
-        self.supervisor.stop_all().await;
-        self.services.statuses.flush().await;
     }
 
     pub fn connectors(&self) -> Result<Vec<Stored>> {
@@ -172,8 +171,32 @@ impl Worker {
         Definition::read(config, &self.services.config)
     }
 
+    /// Of every task that exists or should, on whichever worker.
     pub fn statuses(&self, connector: &str) -> Vec<(u32, TaskStatus)> {
-        self.services.statuses.of(connector)
+        let Ok(stored) = self.connector(connector) else { return Vec::new() };
+        let board = &self.services.statuses;
+        let mut records = board.of(connector);
+        let count = if stored.state == TargetState::Stopped { 0 } else { self.services.task_count(&stored) };
+        let mut statuses = Vec::new();
+        for number in 0..count {
+            let revision = stored.revision(number);
+            let mut status = match records.remove(&number) {
+                Some(record) if record.revision >= revision || stored.state != TargetState::Running => record.status,
+                // Its worker has yet to act on the latest word.
+                Some(record) => {
+                    let state = if revision > stored.version { State::Restarting } else { State::Unassigned };
+                    let TaskStatus { worker_id, last_success_ms, .. } = record.status;
+                    TaskStatus { state, worker_id, last_success_ms, ..TaskStatus::default() }
+                }
+                None => board.fresh(State::Unassigned),
+            };
+            if status.state == State::Unassigned {
+                status.trace = status.trace.or_else(|| self.services.membership.absence());
+            }
+            statuses.push((number, status));
+        }
+        statuses.extend(records.into_iter().map(|(number, record)| (number, record.status)));
+        statuses
     }
 
     pub fn worker_id(&self) -> &str {
@@ -201,6 +224,7 @@ impl Worker {
 
     pub async fn set_state(&self, name: &str, state: TargetState) -> Result<(), Refusal> {
         let _changing = self.changing.lock().await;
+        self.services.configs.catch_up().await?;
         self.connector(name)?;
         self.services.configs.put_state(name, state).await?;
         Ok(self.refresh().await?)
@@ -225,7 +249,7 @@ impl Worker {
                 "Connector {name} is not running; it reads its tables anew when it is resumed"
             )));
         }
-        self.restart(name, |_, _| true)?;
+        self.restart(name, |_, _| true).await?;
         let has_started = |status: &TaskStatus| status.state != State::Restarting && status.state != State::Unassigned;
         self.until_tasks(name, has_started).await?;
         match self
@@ -254,21 +278,24 @@ impl Worker {
 
     async fn until_tasks(&self, name: &str, is_ready: impl Fn(&TaskStatus) -> bool) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(90);
-        while !self.statuses(name).iter().all(|(_, status)| is_ready(status)) {
+        loop {
+            self.services.statuses.catch_up().await?;
+            if self.statuses(name).iter().all(|(_, status)| is_ready(status)) {
+                return Ok(());
+            }
             if Instant::now() > deadline {
                 return Err(Fault::Timeout.error(format!("the tasks of {name} did not answer in time; see its status")));
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        Ok(())
     }
 
-    /// Restarts the connector's tasks that `chosen` picks.
-    pub fn restart(&self, name: &str, chosen: impl Fn(u32, &TaskStatus) -> bool) -> Result<(), Refusal> {
-        self.connector(name)?;
-        let tasks = self.statuses(name).into_iter().filter(|(number, status)| chosen(*number, status));
-        Ok(self
-            .supervisor
-            .restart(&tasks.map(|(number, _)| TaskId { connector: name.to_owned(), number }).collect::<Vec<_>>())?)
+    /// Restarts the connector's tasks that `chosen` picks, wherever they run.
+    pub async fn restart(&self, name: &str, chosen: impl Fn(u32, &TaskStatus) -> bool) -> Result<(), Refusal> {
+        let stored = self.connector(name)?;
+        let statuses = self.statuses(name).into_iter().filter(|(number, status)| chosen(*number, status));
+        let tasks: Vec<TaskId> = statuses.map(|(number, _)| stored.task(number)).collect();
+        try_join_all(tasks.iter().map(|id| self.services.configs.put_restart(id))).await?;
+        Ok(self.refresh().await?)
     }
 }

@@ -18,7 +18,7 @@ type Section = (&'static str, &'static str, &'static [(&'static str, &'static [D
 const SECTIONS: &[Section] = &[
     (
         "Worker",
-        "Each is also read from the environment, which wins: `group.id` is `CONNECT_GROUP_ID`. `<store>` is `config`, `offset`, `status` or `schema`.",
+        "Each is also read from the environment, which wins: `group.id` is `CONNECT_GROUP_ID`. `<store>` is `config`, `offset`, `status`, `schema` or `slot`.",
         &[("", WorkerSettings::DECLARED), ("<store>.", StorageSettings::DECLARED)],
     ),
     (

@@ -30,6 +30,7 @@ impl Report for ToLog {
 impl Worker {
     pub async fn delete(&self, name: &str, removal: Removal) -> Result<(), Refusal> {
         let _changing = self.changing.lock().await;
+        self.services.configs.catch_up().await?;
         let stored = self.connector(name)?;
         let definition = self.define(&stored.config);
         match (definition.as_ref().map(|definition| (&definition.connector, definition)), removal) {
@@ -46,7 +47,7 @@ impl Worker {
             (Err(problems), Removal::Purge { .. }) => return Err(Refusal::Invalid(problems.clone())),
             (_, Removal::KeepCapture) => {}
         }
-        self.services.configs.remove(name).await?;
+        self.services.configs.remove(&stored).await?;
         Ok(self.refresh().await?)
     }
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Definition, Services, State, TaskId, TaskStatus, sink_loop, source_loop};
+use super::{Definition, Services, State, Stored, TargetState, TaskId, TaskStatus, sink_loop, source_loop};
 use crate::connector::{Class, Connector, Error, Fault, Report, Result, TaskContext};
 use crate::record::temporal;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-const SETUP_RETRY: Duration = Duration::from_secs(60);
+pub const SETUP_RETRY: Duration = Duration::from_secs(60);
 /// How long a task may take to finish its batch when told to stop. Cutting it short loses nothing.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 const MOST_WARNINGS: usize = 100;
@@ -30,12 +30,7 @@ impl Runner {
     pub async fn run(self: Arc<Self>) {
         while !self.stop.is_cancelled() {
             let runner = self.clone();
-            let attempt = async move {
-                match &runner.definition.connector {
-                    Connector::Source(connector) => runner.with_grace(source_loop::run(&runner, &**connector)).await,
-                    Connector::Sink(connector) => runner.with_grace(sink_loop::run(&runner, connector.clone())).await,
-                }
-            };
+            let attempt = async move { runner.with_grace(runner.attempt()).await };
             // On a task of its own, so that even a panic is only a failed attempt.
             if let Err(error) = tokio::spawn(attempt.in_current_span()).await.unwrap_or_else(|panic| Err(panic.into()))
             {
@@ -43,6 +38,31 @@ impl Runner {
             }
         }
         tracing::info!("stopped");
+    }
+
+    async fn attempt(self: &Arc<Self>) -> Result<()> {
+        // Whoever stops the connector then either sees this status, or is seen by `confirm`.
+        let announced = self.stop.run_until_cancelled(self.services.statuses.write()).await;
+        if announced.transpose()?.is_none() {
+            return Ok(());
+        }
+        match &self.definition.connector {
+            Connector::Source(connector) => source_loop::run(self, &**connector).await,
+            Connector::Sink(connector) => sink_loop::run(self, connector.clone()).await,
+        }
+    }
+
+    /// Fails unless Kafka says that the task should still run, here and under this config.
+    pub async fn confirm(&self) -> Result<()> {
+        let Services { configs, membership, .. } = &*self.services;
+        let slots = membership.confirm().await?;
+        configs.catch_up().await?;
+        let is_current = |stored: &Stored| stored.version == self.version && stored.state == TargetState::Running;
+        match configs.get(&self.id.connector)?.filter(is_current) {
+            Some(stored) if slots.contains(&self.services.slot_of(&stored, self.id.number)) => Ok(()),
+            Some(_) => Err(Fault::Fenced.error("the task has moved to another worker")),
+            None => Err(Fault::Fenced.error("the connector's config or state has changed")),
+        }
     }
 
     /// Gives up on `work` a while after the task is told to stop.
@@ -134,7 +154,7 @@ impl Report for Runner {
 
     fn count(&self, what: &'static str, more: usize) {
         if more > 0 {
-            self.report(|status| *status.counts.entry(what).or_default() += more as u64);
+            self.report(|status| *status.counts.entry(what.to_owned()).or_default() += more as u64);
         }
     }
 }

@@ -1,22 +1,29 @@
 //! The worker's properties.
 
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use crate::config::{Parse, Problems, Properties, Reader, Settings, settings};
 use crate::convert::Converters;
-use crate::kafka::{TopicName, TopicSpec};
+use crate::kafka::{Enrolment, TopicName, TopicSpec};
 
 /// Properties of the Java worker that change nothing here, so that its file can be reused.
-const JAVA_ONLY: [&str; 7] = [
+const JAVA_ONLY: &[&str] = &[
     "plugin.path",
     "plugin.discovery",
     "offset.flush.interval.ms",
     "offset.flush.timeout.ms",
-    "rest.advertised.",
+    "rest.advertised.listener",
+    "rebalance.timeout.ms",
+    "worker.sync.timeout.ms",
+    "worker.unsync.backoff.ms",
+    "connect.protocol",
+    "exactly.once.source.support",
     "task.shutdown.graceful.timeout.ms",
     "scheduled.rebalance.max.delay.ms",
 ];
-const UNBUILT: [&str; 13] = [
+const UNBUILT: &[&str] = &[
     "security.protocol",
     "ssl.*",
     "sasl.*",
@@ -25,7 +32,6 @@ const UNBUILT: [&str; 13] = [
     "admin.*",
     "config.providers*",
     "listeners.https.*",
-    "session.timeout.ms",
     "databases.*",
     "require.publication",
     "retry.publish.lock",
@@ -36,8 +42,19 @@ settings! {
     pub struct WorkerSettings {
         /// Kafka brokers, as `host:port,...`.
         "bootstrap.servers" bootstrap_servers: Vec<String> = "localhost:9092",
-        /// The worker's name, which its topics and transactions are named after.
+        /// Workers with the same one share their connectors. Their topics and transactions are named after it.
         "group.id" group: TopicName = "rowferry",
+        /// This worker's name in its group. One that is killed and started again under the same name resumes at once.
+        /// By default it is made of the machine's name and the listener's address.
+        "group.instance.id" instance: Option<TopicName> = "",
+        /// How long a worker may be silent before its tasks go to the others. Brokers take 6000 or more by default.
+        "session.timeout.ms" session_timeout: Duration = "10000",
+        /// How often a worker tells Kafka that it is alive, and learns that another has come or gone.
+        "heartbeat.interval.ms" heartbeat_interval: Duration = "500",
+        /// The host in this worker's `worker_id`. By default the listener's, or the machine's name.
+        "rest.advertised.host.name" advertised_host: Option<String> = "",
+        /// The port in this worker's `worker_id`. By default the listener's.
+        "rest.advertised.port" advertised_port: Option<NonZeroUsize> = "",
         /// Where the REST API listens, as `http://host:port`.
         "listeners" listener: Listener = "http://127.0.0.1:8083",
         /// The API has no credentials, so an address other than loopback is refused unless this is true.
@@ -46,14 +63,15 @@ settings! {
 }
 
 settings! {
-    /// Each key stands after `config.`, `offset.`, `status.` or `schema.`.
+    /// Each key stands after `config.`, `offset.`, `status.`, `schema.` or `slot.`.
     pub struct StorageSettings {
-        /// The topic. By default `<group.id>-configs`, `-offsets`, `-status` and `-schemas`.
+        /// The topic. By default `<group.id>-configs`, `-offsets`, `-status`, `-schemas` and `-slots`.
         "storage.topic" topic: Option<TopicName> = "",
         /// Its replicas, if it has to be created; -1 for the broker's default. By default, one on each of up to three brokers.
         "storage.replication.factor" replicas: Option<Count> = "",
-        /// Its partitions, if it has to be created. The config and schema topics must have one.
-        "storage.partitions" partitions: Count = "1",
+        /// Its partitions, if it has to be created. By default 1, which the config and schema topics must have.
+/// The slot topic has 16, which is the most workers that get tasks.
+"storage.partitions" partitions: Option<Count> = "",
     }
 }
 
@@ -126,12 +144,13 @@ pub struct InternalTopic {
     pub spec: TopicSpec,
 }
 
-/// For each internal topic: its settings' prefix, the setting that names it, and its default name's end.
-const STORES: [(&str, &str, &str); 4] = [
-    ("config.", "config.storage.topic", "configs"),
-    ("offset.", "offset.storage.topic", "offsets"),
-    ("status.", "status.storage.topic", "status"),
-    ("schema.", "schema.storage.topic", "schemas"),
+/// For each internal topic: its settings' prefix, the setting that names it, its default name's end, and its partitions.
+const STORES: [(&str, &str, &str, i32); 5] = [
+    ("config.", "config.storage.topic", "configs", 1),
+    ("offset.", "offset.storage.topic", "offsets", 1),
+    ("status.", "status.storage.topic", "status", 1),
+    ("schema.", "schema.storage.topic", "schemas", 1),
+    ("slot.", "slot.storage.topic", "slots", 16),
 ];
 
 #[derive(Clone, Debug)]
@@ -168,7 +187,7 @@ impl WorkerConfig {
         let stores = STORES.map(|(prefix, ..)| StorageSettings::read_under(&mut reader, &[prefix]));
         let converters = Converters::read(&mut reader, None);
         let topic_creation = CreationSettings::read_spec(&mut reader, &TopicSpec::default());
-        reader.refuse_unbuilt(&UNBUILT);
+        reader.refuse_unbuilt(UNBUILT);
         let config = (|| {
             Some(Self {
                 settings: settings?,
@@ -188,6 +207,13 @@ impl WorkerConfig {
         if !self.listener().ip().is_loopback() && !self.settings.allow_unauthenticated {
             let message = "anyone who reaches this address could run connectors; use 127.0.0.1, or set listeners.allow.unauthenticated=true";
             reader.refuse("listeners", message);
+        }
+        let WorkerSettings { session_timeout, heartbeat_interval, .. } = self.settings;
+        if session_timeout > Duration::from_secs(3600) {
+            reader.refuse("session.timeout.ms", "this may be at most 3600000");
+        }
+        if heartbeat_interval.is_zero() || heartbeat_interval >= session_timeout {
+            reader.refuse("heartbeat.interval.ms", "this must be at least 1, and less than session.timeout.ms");
         }
         let topics = self.internal_topics(1);
         for (index, topic) in topics.iter().enumerate() {
@@ -215,20 +241,51 @@ impl WorkerConfig {
         self.settings.bootstrap_servers.join(",")
     }
 
-    /// The topics of configs, offsets, statuses and schemas.
-    pub fn internal_topics(&self, brokers: usize) -> [InternalTopic; 4] {
+    /// How statuses name the worker that listens at `address`.
+    pub fn worker_id(&self, address: SocketAddr) -> String {
+        let port = self.settings.advertised_port.map_or(address.port().into(), NonZeroUsize::get);
+        match (&self.settings.advertised_host, address.ip()) {
+            (Some(host), _) => format!("{host}:{port}"),
+            (None, ip) if ip.is_unspecified() => format!("{}:{port}", machine_name()),
+            (None, IpAddr::V6(ip)) => format!("[{ip}]:{port}"),
+            (None, ip) => format!("{ip}:{port}"),
+        }
+    }
+
+    pub(super) fn enrolment(&self, address: SocketAddr) -> Enrolment {
+        const LONGEST_INSTANCE: usize = 200;
+        let WorkerSettings { ref instance, session_timeout, heartbeat_interval, .. } = self.settings;
+        let instance =
+            instance.as_ref().map_or_else(|| format!("{}-{address}", machine_name()), |name| name.0.to_string());
+        let legal = |character: char| {
+            if character.is_ascii_alphanumeric() || ".-_".contains(character) { character } else { '-' }
+        };
+        let instance = instance.chars().map(legal).take(LONGEST_INSTANCE).collect();
+        Enrolment { group: self.group().to_owned(), instance, session_timeout, heartbeat_interval }
+    }
+
+    /// The topics of configs, offsets, statuses, schemas and slots.
+    pub fn internal_topics(&self, brokers: usize) -> [InternalTopic; 5] {
         std::array::from_fn(|index| {
-            let (store, (_, setting, end)) = (&self.stores[index], STORES[index]);
+            let (store, (_, setting, end, partitions)) = (&self.stores[index], STORES[index]);
             let name =
                 store.topic.as_ref().map_or_else(|| format!("{}-{end}", self.group()), |name| name.0.to_string());
             let replicas = store.replicas.map_or(brokers.clamp(1, 3) as i32, |count| count.0);
             InternalTopic {
                 name,
                 setting,
-                spec: TopicSpec { partitions: Some(store.partitions.0), replicas: Some(replicas), config: Vec::new() },
+                spec: TopicSpec {
+                    partitions: Some(store.partitions.map_or(partitions, |count| count.0)),
+                    replicas: Some(replicas),
+                    config: Vec::new(),
+                },
             }
         })
     }
+}
+
+fn machine_name() -> String {
+    whoami::hostname().unwrap_or_else(|_| "localhost".to_owned())
 }
 
 fn ignore(key: &str) -> bool {

@@ -54,6 +54,8 @@ async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &m
     // A static member gets its old assignment back, so it must be a new member if its partitions have changed.
     let instance = format!("{}-{:08x}", runner.id.number, xxh3_64(format!("{:?}", topics.found).as_bytes()) as u32);
     let names: Vec<&str> = topics.found.iter().map(|topic| &*topic.name).collect();
+    // Joining takes the place of whoever runs this task.
+    runner.confirm().await?;
     let member = member.insert(Member::join(
         &runner.services.cluster,
         &group::name_of(&runner.id.connector),
@@ -171,6 +173,8 @@ impl Assigned {
                 .map_or(Start::StoredOr(*earliest), |committed| Start::Exactly(committed.offset));
             claims.push(Claim { partition: partition.clone(), topic_id: topic.id.clone(), start });
         }
+        // A worker that was frozen may have joined again by itself.
+        runner.confirm().await?;
         let mut sink = connector.start(&runner.context(), &claims).await?;
         let positions = sink.checkpoint().await?;
         for ((partition, position), bounds) in partitions.iter().zip(&positions).zip(bounds) {

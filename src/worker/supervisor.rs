@@ -1,7 +1,8 @@
-//! Starts and stops tasks so that they match the config topic.
+//! Starts and stops this worker's tasks, so that they match the config topic and the slots that it holds.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
@@ -9,20 +10,46 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::runner::Runner;
-use super::{Definition, Services, State, TargetState, TaskId};
-use crate::connector::Result;
+use super::{Definition, Services, State, Stored, TargetState, TaskId};
+use crate::kafka::Slots;
 
 /// What a task should be doing. Any change to it replaces the task.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone)]
 enum Order {
-    /// Under the config of this version.
-    Run(i64),
+    Run {
+        version: i64,
+        revision: i64,
+        definition: Arc<Definition>,
+    },
+    /// This worker cannot use the config.
+    Fail {
+        revision: i64,
+        reason: String,
+    },
     Pause,
+    /// It should run nowhere, and have no status.
     Gone,
+    /// Its slot is not this worker's, and so its status is not either.
+    Elsewhere,
+}
+
+impl Order {
+    fn identity(&self) -> (std::mem::Discriminant<Self>, Option<i64>) {
+        let revision = match self {
+            Self::Run { revision, .. } | Self::Fail { revision, .. } => Some(*revision),
+            Self::Pause | Self::Gone | Self::Elsewhere => None,
+        };
+        (std::mem::discriminant(self), revision)
+    }
+
+    fn is_held(&self) -> bool {
+        !matches!(self, Self::Gone | Self::Elsewhere)
+    }
 }
 
 struct Supervised {
     order: Order,
+    arrived: Instant,
     stop: CancellationToken,
     /// It ends only after the task's earlier incarnations have.
     ended: JoinHandle<()>,
@@ -31,8 +58,6 @@ struct Supervised {
 #[derive(Default)]
 struct Roster {
     tasks: BTreeMap<TaskId, Supervised>,
-    /// For each connector, its config's version, and its definition if that config is valid.
-    definitions: BTreeMap<String, (i64, Option<Arc<Definition>>)>,
     is_closed: bool,
 }
 
@@ -47,77 +72,87 @@ impl Supervisor {
     }
 
     /// It does not wait: a replacement starts by itself once the task before it has stopped.
-    pub fn reconcile(&self) -> Result<()> {
-        self.restart(&[])
-    }
-
-    pub fn restart(&self, restarted: &[TaskId]) -> Result<()> {
+    pub fn reconcile(&self, connectors: &[Stored], slots: &Slots) {
         let mut roster = self.roster.lock();
         if roster.is_closed {
-            return Ok(());
+            return;
         }
-        let mut orders = self.orders(&mut roster)?;
-        for id in roster.tasks.keys() {
-            orders.entry(id.clone()).or_insert(Order::Gone);
-        }
-        for (id, order) in orders {
-            let is_restart = restarted.contains(&id) && matches!(order, Order::Run(_));
-            if is_restart || roster.tasks.get(&id).is_none_or(|task| task.order != order) {
-                self.replace(&mut roster, id, order, if is_restart { State::Restarting } else { State::Unassigned });
+        let by_name: BTreeMap<&str, &Stored> = connectors.iter().map(|stored| (&*stored.name, stored)).collect();
+        let defined = connectors
+            .iter()
+            .flat_map(|stored| (0..self.services.task_count(stored)).map(|number| stored.task(number)));
+        // A status may be all that is left of a task whose worker died.
+        let mut ids: Vec<TaskId> =
+            defined.chain(roster.tasks.keys().cloned()).chain(self.services.statuses.recorded()).collect();
+        ids.sort();
+        ids.dedup();
+        for id in ids {
+            let order = self.order_for(&id, by_name.get(&*id.connector).copied(), slots);
+            let is_news = match roster.tasks.get(&id) {
+                Some(task) => task.order.identity() != order.identity(),
+                None => order.is_held() || matches!(order, Order::Gone) && self.services.statuses.has(&id),
+            };
+            if is_news {
+                self.replace(&mut roster, id, order);
             }
         }
-        roster.tasks.retain(|_, task| task.order != Order::Gone || !task.ended.is_finished());
-        Ok(())
+        roster.tasks.retain(|_, task| task.order.is_held() || !task.ended.is_finished());
     }
 
-    /// The tasks that this worker should have. It is alone, so it has them all; sharing them out belongs here.
-    fn orders(&self, roster: &mut Roster) -> Result<BTreeMap<TaskId, Order>> {
-        let mut orders = BTreeMap::new();
-        let mut earlier = roster.definitions.clone();
-        let connectors = self.services.configs.all()?;
-        roster.definitions.clear();
-        for stored in connectors {
-            let define =
-                || (stored.version, Definition::read(&stored.config, &self.services.config).ok().map(Arc::new));
-            let entry =
-                earlier.remove(&stored.name).filter(|(version, _)| *version == stored.version).unwrap_or_else(define);
-            let order = match stored.state {
-                TargetState::Running => Some(Order::Run(stored.version)),
-                TargetState::Paused => Some(Order::Pause),
-                TargetState::Stopped => None,
-            };
-            let count = entry.1.as_ref().map_or(0, |definition| definition.task_count);
-            orders.extend(
-                (0..count).filter_map(|number| Some((TaskId { connector: stored.name.clone(), number }, order?))),
-            );
-            roster.definitions.insert(stored.name, entry);
+    fn order_for(&self, id: &TaskId, stored: Option<&Stored>, slots: &Slots) -> Order {
+        if !slots.contains(&stored.map_or(0, |stored| self.services.slot_of(stored, id.number))) {
+            return Order::Elsewhere;
         }
-        Ok(orders)
+        let Some(stored) = stored.filter(|stored| id.number < self.services.task_count(stored)) else {
+            return Order::Gone;
+        };
+        let revision = stored.revision(id.number);
+        match (stored.state, self.services.definition(stored)) {
+            (TargetState::Stopped, _) => Order::Gone,
+            (TargetState::Paused, _) => Order::Pause,
+            (TargetState::Running, Ok(definition)) => Order::Run { version: stored.version, revision, definition },
+            (TargetState::Running, Err(problems)) => Order::Fail { revision, reason: format!("Connector {problems}") },
+        }
     }
 
-    fn replace(&self, roster: &mut Roster, id: TaskId, order: Order, meanwhile: State) {
+    fn replace(&self, roster: &mut Roster, id: TaskId, order: Order) {
         let before = roster.tasks.remove(&id).inspect(|task| task.stop.cancel());
-        let definition = roster.definitions.get(&id.connector).and_then(|(_, definition)| definition.clone());
-        if let Order::Run(_) = order {
-            self.services.statuses.reset(&id, meanwhile);
+        let held = before.as_ref().filter(|task| task.order.is_held());
+        let arrived = held.map_or_else(Instant::now, |task| task.arrived);
+        let statuses = &self.services.statuses;
+        match &order {
+            Order::Run { version, revision, .. } if revision > version && held.is_some() => {
+                statuses.reset(&id, State::Restarting, *revision, None)
+            }
+            Order::Run { revision, .. } => statuses.reset(&id, State::Unassigned, *revision, None),
+            Order::Fail { revision, reason } => statuses.reset(&id, State::Failed, *revision, Some(reason.clone())),
+            Order::Elsewhere => statuses.forget(&id),
+            Order::Pause | Order::Gone => {}
         }
         let stop = CancellationToken::new();
-        let (services, task, stopped) = (self.services.clone(), id.clone(), stop.clone());
+        let (services, task, stopped, duty) = (self.services.clone(), id.clone(), stop.clone(), order.clone());
         let work = async move {
             if let Some(before) = before {
                 drop(before.ended.await);
             }
-            match (order, definition) {
+            match duty {
                 _ if stopped.is_cancelled() => {}
-                (Order::Run(version), Some(definition)) => {
+                Order::Run { version, definition, .. } => {
                     Arc::new(Runner { services, id: task, definition, version, stop: stopped }).run().await
                 }
-                (Order::Pause, _) => services.statuses.reset(&task, State::Paused),
-                _ => services.statuses.remove(&task),
+                Order::Pause => services.statuses.settle_unless(&task, &stopped, Some(State::Paused)),
+                Order::Gone => services.statuses.settle_unless(&task, &stopped, None),
+                Order::Fail { .. } | Order::Elsewhere => {}
             }
         };
         let span = tracing::info_span!("task", connector = ?id.connector, number = id.number);
-        roster.tasks.insert(id, Supervised { order, stop, ended: tokio::spawn(work.instrument(span)) });
+        roster.tasks.insert(id, Supervised { order, arrived, stop, ended: tokio::spawn(work.instrument(span)) });
+    }
+
+    /// Zero for a task that has not arrived yet.
+    pub fn time_held(&self, id: &TaskId) -> Duration {
+        let roster = self.roster.lock();
+        roster.tasks.get(id).filter(|task| task.order.is_held()).map_or(Duration::ZERO, |task| task.arrived.elapsed())
     }
 
     pub async fn stop_all(&self) {
@@ -125,8 +160,9 @@ impl Supervisor {
         tasks.values().for_each(|task| task.stop.cancel());
         for (id, task) in tasks {
             drop(task.ended.await);
-            if task.order != Order::Gone {
-                self.services.statuses.reset(&id, State::Unassigned);
+            if !matches!(task.order, Order::Elsewhere) {
+                let state = task.order.is_held().then_some(State::Unassigned);
+                self.services.statuses.settle_unless(&id, &CancellationToken::new(), state);
             }
         }
     }

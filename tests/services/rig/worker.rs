@@ -34,9 +34,15 @@ impl Worker {
         worker
     }
 
-    /// Writes the properties, with `more` last, and starts nothing.
+    /// Writes the properties, with `more` last, and starts nothing. One slot spares the shared broker partitions.
     pub fn prepare(more: &str) -> Self {
-        let (id, folder, url) = (unique_name(), TempDir::new().unwrap(), format!("http://127.0.0.1:{}", free_port()));
+        Self::prepare_in(&unique_name(), &format!("slot.storage.partitions=1\n{more}"))
+    }
+
+    /// One of the workers of a group.
+    pub fn prepare_in(group: &str, more: &str) -> Self {
+        let (id, folder, url) =
+            (group.to_owned(), TempDir::new().unwrap(), format!("http://127.0.0.1:{}", free_port()));
         let properties = format!(
             "bootstrap.servers={}\ngroup.id={id}\nlisteners={url}\ntopic.creation.default.partitions=3\n{more}",
             server("KAFKA")
@@ -94,6 +100,11 @@ impl Worker {
     pub async fn exit_code(&mut self) -> Option<i32> {
         let process = self.process.as_mut().unwrap();
         until("the worker to exit", async || process.try_wait().unwrap(), Option::is_some).await.unwrap().code()
+    }
+
+    /// As statuses name it.
+    pub fn address(&self) -> &str {
+        self.url.split_once("://").unwrap().1
     }
 
     pub fn log(&self) -> String {

@@ -1,0 +1,47 @@
+//! The definitions of the stored connectors, each read once for a config.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::runner::SETUP_RETRY;
+use super::{Definition, Stored, WorkerConfig};
+use crate::config::Problems;
+
+struct Known {
+    version: i64,
+    restarted: Option<i64>,
+    read_at: Instant,
+    outcome: Result<Arc<Definition>, Problems>,
+}
+
+#[derive(Default)]
+pub struct Definitions(Mutex<HashMap<String, Known>>);
+
+impl Definitions {
+    /// A config that this worker cannot use, for want of a file perhaps, is read again each minute and at a restart.
+    pub fn of(&self, stored: &Stored, worker: &WorkerConfig) -> Result<Arc<Definition>, Problems> {
+        let mut all = self.0.lock();
+        let (version, restarted) = (stored.version, stored.restarts.values().copied().max());
+        let known = all.get(&stored.name).filter(|known| known.version == version);
+        if let Some(known) = known
+            && (known.outcome.is_ok() || known.restarted >= restarted && known.read_at.elapsed() < SETUP_RETRY)
+        {
+            return known.outcome.clone();
+        }
+        let outcome = Definition::read(&stored.config, worker).map(Arc::new);
+        if all.get(&stored.name).is_none_or(|known| known.version <= version) {
+            all.insert(
+                stored.name.clone(),
+                Known { version, restarted, read_at: Instant::now(), outcome: outcome.clone() },
+            );
+        }
+        outcome
+    }
+
+    pub fn keep_only(&self, connectors: &[Stored]) {
+        self.0.lock().retain(|name, _| connectors.iter().any(|stored| stored.name == *name));
+    }
+}

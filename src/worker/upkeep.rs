@@ -1,0 +1,120 @@
+//! Follows the config topic and the group, and keeps the status topic current.
+
+use std::time::{Duration, Instant};
+
+use super::Worker;
+use super::placement::Placement;
+use crate::connector::{Fault, Result};
+use crate::kafka::Holding;
+
+/// How soon a worker acts on what another has written.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
+const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+/// Files and statuses change without the config topic, so it all gets a look this often.
+const RECONCILE_INTERVAL: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+const UNHEALTHY_AFTER: Duration = Duration::from_secs(30);
+
+pub struct Upkeep {
+    placement: Placement,
+    /// What the tasks were last matched with: the holding and the end of the config topic.
+    matched: Option<(Holding, i64)>,
+    matched_at: Instant,
+}
+
+impl Upkeep {
+    pub fn new(placement: Placement) -> Self {
+        Self { placement, matched: None, matched_at: Instant::now() }
+    }
+}
+
+impl Worker {
+    /// Runs this worker's share of the stored connectors. It never returns.
+    pub async fn run(&self) {
+        tokio::join!(self.follow_configs(), self.write_statuses());
+    }
+
+    async fn follow_configs(&self) {
+        loop {
+            let outcome = self.refresh().await;
+            let pause = outcome.map(|()| REFRESH_INTERVAL).unwrap_or_else(|error| {
+                tracing::warn!(error = ?error.message, "cannot follow the config topic");
+                PAUSE_AFTER_FAILURE
+            });
+            drop(tokio::time::timeout(pause, self.services.membership.changed()).await);
+        }
+    }
+
+    async fn write_statuses(&self) {
+        loop {
+            match self.services.statuses.write().await {
+                Ok(()) => drop(tokio::time::timeout(STATUS_INTERVAL, self.services.statuses.changed()).await),
+                Err(error) => {
+                    if error.fault != Fault::Fenced {
+                        tracing::warn!(error = ?error.message, "cannot write to the status topic");
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                }
+            }
+        }
+    }
+
+    pub(super) async fn refresh(&self) -> Result<()> {
+        let mut upkeep = self.upkeep.lock().await;
+        let (configs, membership) = (&self.services.configs, &self.services.membership);
+        // Taken first: a slot's former holder has moved its tasks out of it before the slot comes here.
+        let mut holding = membership.holding();
+        if let Err(error) = configs.catch_up().await {
+            if membership.holding().slots.is_empty() {
+                self.supervisor.reconcile(&configs.all()?, &Holding::default().slots);
+            }
+            return Err(error);
+        }
+        *self.refreshed.lock() = Instant::now();
+        let facts = Some((holding.clone(), configs.end()));
+        if upkeep.matched == facts && upkeep.matched_at.elapsed() < RECONCILE_INTERVAL {
+            return Ok(());
+        }
+        let mut connectors = configs.all()?;
+        let has_moved = if holding.asked.is_empty() {
+            upkeep.placement.level(&holding, &connectors, &self.supervisor).await.unwrap_or_else(|error| {
+                tracing::warn!(error = ?error.message, "cannot share out the tasks");
+                false
+            })
+        } else {
+            upkeep.placement.vacate(&holding, &connectors).await.map(|()| true)?
+        };
+        if has_moved {
+            configs.catch_up().await?;
+            connectors = configs.all()?;
+            membership.release(&holding.asked);
+        }
+        holding.slots = &holding.slots & &membership.holding().slots;
+        self.supervisor.reconcile(&connectors, &holding.slots);
+        self.services.definitions.keep_only(&connectors);
+        (upkeep.matched, upkeep.matched_at) = (facts, Instant::now());
+        Ok(())
+    }
+
+    /// Reads what other workers have written. While Kafka is slow or down, what is known already must do.
+    pub async fn catch_up(&self) {
+        const PATIENCE: Duration = Duration::from_secs(2);
+        if self.refreshed.lock().elapsed() < PATIENCE {
+            let both = async { tokio::try_join!(self.services.configs.catch_up(), self.services.statuses.catch_up()) };
+            drop(tokio::time::timeout(PATIENCE, both).await);
+        }
+    }
+
+    /// Why the worker cannot do its work, if it cannot.
+    pub fn trouble(&self) -> Option<String> {
+        let is_cut_off = self.refreshed.lock().elapsed() >= UNHEALTHY_AFTER;
+        is_cut_off.then(|| "Worker cannot read its config topic.".to_owned()).or(self.services.membership.refusal())
+    }
+
+    /// Stops every task, giving each a moment to finish what it has begun, and leaves the group.
+    pub async fn stop(&self) {
+        self.supervisor.stop_all().await;
+        drop(tokio::time::timeout(Duration::from_secs(2), self.services.statuses.write()).await);
+        self.services.membership.leave().await;
+    }
+}
