@@ -1,30 +1,63 @@
 //! Talks to a worker's REST API.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use reqwest::{Method, Url};
+use reqwest::{Certificate, Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Failure;
+use crate::config::files;
 
 #[derive(clap::Args)]
 pub struct WorkerAddress {
     /// The worker's REST API.
-    #[arg(long, default_value = "http://127.0.0.1:8083")]
-    pub url: Url,
+    #[arg(long, env = "ROWFERRY_URL", hide_env_values = true, default_value = "http://127.0.0.1:8083")]
+    url: Url,
+    /// A user and password. Other users of this machine can see an argument, but not the variable.
+    #[arg(long, env = "ROWFERRY_USER", hide_env_values = true, value_name = "NAME:PASSWORD")]
+    user: Option<String>,
+    /// A bearer token, which wins over a user.
+    #[arg(long, env = "ROWFERRY_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A PEM file of the authorities to trust, instead of the system's.
+    #[arg(long, env = "ROWFERRY_CACERT", value_name = "FILE")]
+    cacert: Option<PathBuf>,
 }
 
 pub struct Client {
-    base: Url,
+    address: WorkerAddress,
     http: reqwest::Client,
 }
 
 impl Client {
-    pub fn new(base: Url) -> Result<Self, Failure> {
-        let builder = reqwest::Client::builder().timeout(Duration::from_secs(120));
-        let is_local = matches!(base.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
-        Ok(Self { base, http: if is_local { builder.no_proxy() } else { builder }.build()? })
+    /// For a worker that asks for no credentials.
+    pub fn new(url: Url) -> Result<Self, Failure> {
+        Self::connect(WorkerAddress { url, user: None, token: None, cacert: None })
+    }
+
+    pub fn connect(address: WorkerAddress) -> Result<Self, Failure> {
+        let mut builder = reqwest::Client::builder().timeout(Duration::from_secs(120));
+        if let Some(path) = &address.cacert {
+            let bytes = files::read_bytes(path).map_err(|error| format!("{}: {error}", path.display()))?;
+            let authorities = Certificate::from_pem_bundle(&bytes).ok().filter(|found| !found.is_empty());
+            builder = builder
+                .tls_certs_only(authorities.ok_or_else(|| format!("{} holds no PEM certificate", path.display()))?);
+        }
+        let is_local = matches!(address.url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]"));
+        Ok(Self { address, http: if is_local { builder.no_proxy() } else { builder }.build()? })
+    }
+
+    fn sign(&self, request: RequestBuilder) -> Result<RequestBuilder, Failure> {
+        Ok(match (&self.address.token, &self.address.user) {
+            (Some(token), _) => request.bearer_auth(token),
+            (None, Some(user)) => {
+                let (name, password) = user.split_once(':').ok_or("--user must be NAME:PASSWORD")?;
+                request.basic_auth(name, Some(password))
+            }
+            (None, None) => request,
+        })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
@@ -37,14 +70,18 @@ impl Client {
         path: &[&str],
         body: Option<&Value>,
     ) -> Result<T, Failure> {
-        let mut url = self.base.clone();
+        let mut url = self.address.url.clone();
         url.path_segments_mut().map_err(|()| "--url must be like http://127.0.0.1:8083")?.pop_if_empty().extend(path);
         let request = body.into_iter().fold(self.http.request(method, url), |request, body| request.json(body));
-        let origin = self.base.origin().ascii_serialization();
-        let response = request.send().await.map_err(|_| {
-            format!("no worker answers at {origin}; start one with `rowferry run`, or give its address with --url")
+        let origin = self.address.url.origin().ascii_serialization();
+        let response = self.sign(request)?.send().await.map_err(|error| match format!("{error:?}").contains("certificate verify failed") {
+            true => format!("the certificate of {origin} is not trusted, or is for another name; give its authority with --cacert"),
+            false => format!("no worker answers at {origin}; start one with `rowferry run`, or give its address with --url"),
         })?;
         let status = response.status();
+        if status == StatusCode::UNAUTHORIZED {
+            return Err(format!("{origin} wants credentials that it knows; give them with --user or --token").into());
+        }
         let body: Value = response.json().await.unwrap_or_default();
         if !status.is_success() {
             return Err(body["message"]

@@ -19,7 +19,7 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<(), Failure> {
-    let client = Client::new(arguments.worker.url)?;
+    let client = Client::connect(arguments.worker)?;
     let names = match arguments.connector {
         Some(name) => vec![name],
         None => client.get(&["connectors"]).await?,

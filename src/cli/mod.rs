@@ -3,15 +3,17 @@
 mod client;
 mod demo;
 mod lag;
+mod logging;
 mod output;
 mod run;
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand, ValueEnum};
-use tracing_subscriber::EnvFilter;
+use clap::{Parser, Subcommand};
+
+use crate::config::secrets;
+use logging::LogFormat;
 
 /// Carries SQL rows to Kafka and back, exactly once.
 #[derive(Parser)]
@@ -34,12 +36,6 @@ enum Command {
     Lag(lag::Arguments),
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 /// Why a command failed, in words for the user.
 struct Failure(String);
 
@@ -52,7 +48,7 @@ impl<E: std::fmt::Display> From<E> for Failure {
 /// Runs the command that the process was started with. The status is 0, 1 for a failure, or 2 for bad usage.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    start_logging(
+    logging::start(
         arguments.log_format,
         if matches!(arguments.command, Command::Run(_)) { "warn,rowferry=info" } else { "error" },
     );
@@ -70,17 +66,8 @@ pub fn main() -> ExitCode {
     });
     let Err(Failure(message)) = outcome else { return ExitCode::SUCCESS };
     match arguments.log_format {
-        LogFormat::Text => eprintln!("rowferry: {message}"),
+        LogFormat::Text => eprintln!("rowferry: {}", secrets::scrub(&message)),
         LogFormat::Json => tracing::error!(message),
     }
     ExitCode::FAILURE
-}
-
-fn start_logging(format: LogFormat, default_filter: &str) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default_filter));
-    let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    match format {
-        LogFormat::Text => builder.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => builder.json().flatten_event(true).with_span_list(false).init(),
-    }
 }

@@ -13,6 +13,7 @@ use crate::config::{Properties, files};
 use crate::connector::Class;
 use crate::http::{self, WorkerCell};
 use crate::kafka::Tuning;
+use crate::worker::access::Listener;
 use crate::worker::{Definition, Refusal, Save, Worker, WorkerConfig};
 
 #[derive(clap::Args)]
@@ -84,19 +85,20 @@ pub struct Server {
 impl Server {
     /// Waits for Kafka as long as it takes.
     pub async fn start(config: WorkerConfig, tuning: Tuning, connectors: Vec<Properties>) -> Result<Self, Failure> {
-        let cannot_listen =
-            |error| format!("cannot listen on {}: {error}; set listeners to another address", config.listener());
-        let listener = TcpListener::bind(config.listener()).await.map_err(cannot_listen)?;
+        let Listener { address, is_https } = config.access.listener();
+        let cannot_listen = |error| format!("cannot listen on {address}: {error}; set listeners to another address");
+        let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
         let address = listener.local_addr()?;
-        let cell = WorkerCell::default();
-        let router = http::router(cell.clone(), address.ip().is_loopback());
-        let mut background = JoinSet::new();
-        background.spawn(async move { drop(axum::serve(listener, router).await) });
+        if !is_https && !address.ip().is_loopback() && config.access.has_credentials() {
+            tracing::warn!("credentials and configs cross the network unencrypted; use an https listener");
+        }
+        let (cell, mut background) = (WorkerCell::default(), JoinSet::new());
+        background.spawn(http::serve(listener, cell.clone(), &config.access)?);
 
         let worker = loop {
             match Worker::start(config.clone(), tuning.clone(), address).await {
                 Err(error) if error.class() == Class::Transient => {
-                    tracing::warn!(error = ?error.message, "waiting for Kafka; check bootstrap.servers")
+                    tracing::warn!(error = ?error.message, "waiting for Kafka; check bootstrap.servers and security.protocol")
                 }
                 outcome => break outcome?,
             }
@@ -111,7 +113,8 @@ impl Server {
         }
         let running = cell.get_or_init(|| worker.clone()).clone();
         background.spawn(async move { running.run().await });
-        tracing::info!(version = http::VERSION, group = config.group(), "listening on http://{address}");
+        let scheme = if is_https { "https" } else { "http" };
+        tracing::info!(version = http::VERSION, group = config.group(), "listening on {scheme}://{address}");
         Ok(Self { address, worker, background })
     }
 

@@ -1,5 +1,6 @@
 //! Reads configs from JSON and `.properties` text, as editors really save them.
 
+use std::io::Read;
 use std::path::Path;
 
 use serde_json::Value as Json;
@@ -9,16 +10,19 @@ use super::Properties;
 const MOST_FILE_BYTES: u64 = 1 << 20;
 pub const MOST_KEYS: usize = 10_000;
 
-/// The file's text. UTF-8 and UTF-16 are told by their byte order mark; other text is Windows-1252, as in Java.
-fn read_text(path: &Path) -> Result<String, String> {
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let file = std::fs::File::open(path).map_err(|error| error.to_string())?;
-    std::io::Read::read_to_end(&mut std::io::Read::take(file, MOST_FILE_BYTES + 1), &mut bytes)
-        .map_err(|error| error.to_string())?;
+    file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     if bytes.len() as u64 > MOST_FILE_BYTES {
-        return Err("a config file may hold at most 1 MiB".to_owned());
+        return Err("the file may hold at most 1 MiB".to_owned());
     }
-    Ok(decode(&bytes))
+    Ok(bytes)
+}
+
+/// The file's text. UTF-8 and UTF-16 are told by their byte order mark; other text is Windows-1252, as in Java.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    read_bytes(path).map(|bytes| decode(&bytes))
 }
 
 fn decode(bytes: &[u8]) -> String {
@@ -48,7 +52,10 @@ pub fn read_connector(path: &Path) -> Result<Properties, String> {
 }
 
 pub fn parse_json(bytes: &[u8]) -> Result<Json, String> {
-    serde_json::from_str(&decode(bytes)).map_err(|error| format!("this is not valid JSON: {error}"))
+    serde_json::from_str(&decode(bytes)).map_err(|error| match error.to_string().starts_with("recursion limit") {
+        true => format!("JSON may be nested at most 127 levels deep, and this is deeper at line {}", error.line()),
+        false => format!("this is not valid JSON: {error}"),
+    })
 }
 
 /// Takes a flat config, or one wrapped as `{"name": ..., "config": {...}}`.

@@ -2,7 +2,10 @@
 
 mod declare;
 pub mod files;
+pub mod key_stores;
 mod parse;
+mod paths;
+pub mod providers;
 mod reader;
 pub mod secrets;
 
@@ -13,6 +16,7 @@ pub(crate) use declare::settings;
 pub use declare::{Declaration, Settings};
 pub(crate) use parse::choice;
 pub use parse::{Parse, Secret, split_list};
+pub use paths::AllowedPaths;
 pub use reader::{Reader, nearest};
 
 /// A config as the user gave it.

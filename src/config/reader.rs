@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
+use std::path::Path;
 
-use super::{Declaration, Parse, Problem, Problems, Properties};
+use super::{AllowedPaths, Declaration, Parse, Problem, Problems, Properties};
 
 /// Reads one config, and gathers every problem instead of stopping at the first.
 pub struct Reader<'a> {
@@ -8,11 +9,28 @@ pub struct Reader<'a> {
     /// Every key that was asked for. The rest are unknown, and these are their likely spellings.
     known: BTreeSet<String>,
     problems: Vec<Problem>,
+    allowed_paths: Option<&'a AllowedPaths>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(properties: &'a Properties) -> Self {
-        Self { properties, known: BTreeSet::new(), problems: Vec::new() }
+        Self { properties, known: BTreeSet::new(), problems: Vec::new(), allowed_paths: None }
+    }
+
+    /// For a config that comes from outside.
+    pub fn confined_to(self, allowed_paths: &'a AllowedPaths) -> Self {
+        Self { allowed_paths: Some(allowed_paths), ..self }
+    }
+
+    /// Whether this config may name the file.
+    pub fn check_path(&self, path: &Path) -> Result<(), String> {
+        self.allowed_paths.map_or(Ok(()), |allowed| allowed.check(path))
+    }
+
+    /// Takes a key that has no declaration.
+    pub fn take(&mut self, key: &str) -> Option<&'a str> {
+        self.known.insert(key.to_owned());
+        self.properties.get(key).map(|value| value.trim())
     }
 
     pub fn read<T: Parse>(&mut self, prefixes: &[&str], declared: &Declaration) -> Option<T> {

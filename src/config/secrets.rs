@@ -1,14 +1,50 @@
 //! Hides secrets in configs that leave the worker, and puts them back in configs that return.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::{Problems, Properties};
+use parking_lot::RwLock;
+
+use super::{Problems, Properties, providers};
 
 pub const MASK: &str = "********";
 
+/// What providers have given. Databases and brokers repeat such values in their errors.
+static PROVIDED: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
+
+pub fn remember(value: &str) {
+    // Hiding these would garble every message, and give them away by doing so.
+    const SHORTEST: usize = 4;
+    let value = value.trim();
+    if value.len() >= SHORTEST && !["true", "false", "null"].contains(&value) {
+        let escaped = |text: &str| {
+            let quoted = format!("{text:?}");
+            quoted[1..quoted.len() - 1].to_owned()
+        };
+        PROVIDED.write().extend([value.to_owned(), escaped(value), escaped(&escaped(value))]);
+    }
+}
+
+/// Masks each value from a provider that stands in `text` as a word of its own.
+pub fn scrub(text: &str) -> String {
+    let mut text = text.to_owned();
+    // Backwards, so that a value comes before any that it starts with.
+    for value in PROVIDED.read().iter().rev() {
+        let is_joined = |neighbour: Option<char>| neighbour.is_some_and(char::is_alphanumeric);
+        let stands_alone = |at: &usize| {
+            !is_joined(text[..*at].chars().next_back()) && !is_joined(text[at + value.len()..].chars().next())
+        };
+        let places: Vec<usize> = text.rmatch_indices(value.as_str()).map(|(at, _)| at).filter(stands_alone).collect();
+        places.into_iter().for_each(|at| text.replace_range(at..at + value.len(), MASK));
+    }
+    text
+}
+
 fn names_a_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    ["password", "secret", "token", "user.info", "jaas.config", "key.pem", "pwd"].iter().any(|end| key.ends_with(end))
+    ["password", "secret", "token", "user.info", "jaas.config", "key.pem", "keystore.key", "passphrase", "pwd"]
+        .iter()
+        .any(|end| key.ends_with(end))
 }
 
 /// Where the secrets stand in a value, each with a name. URLs are scanned as text, so malformed ones are covered too.
@@ -48,7 +84,9 @@ pub fn redact(properties: &Properties) -> Properties {
     let mut shown = properties.clone();
     for (key, value) in &mut shown {
         for (_, span) in secret_spans(key, value).into_iter().rev() {
-            value.replace_range(span, MASK);
+            if !providers::is_placeholder(&value[span.clone()]) {
+                value.replace_range(span, MASK);
+            }
         }
     }
     shown

@@ -1,21 +1,46 @@
 //! Who may use the API.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderName, StatusCode, header};
+use axum::http::{HeaderName, Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 
 use super::reply::ApiError;
+use crate::worker::access::{Access, Right};
+
+/// It runs before a request's body is read.
+pub async fn admit(State(access): State<Arc<Access>>, request: Request, next: Next) -> Result<Response, ApiError> {
+    keep_web_pages_out(&request, access.listener().address.ip().is_loopback())?;
+    let authorization = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    match (right_needed(request.method(), request.uri().path()), access.right_of(authorization)) {
+        (None, _) | (_, Some(Right::Admin)) | (Some(Right::Read), Some(Right::Read)) => Ok(next.run(request).await),
+        (_, Some(Right::Read)) => Err(ApiError::new(StatusCode::FORBIDDEN, "These credentials may only read.")),
+        (_, None) => {
+            let refusal = ApiError::new(
+                StatusCode::UNAUTHORIZED,
+                "Send a user and password, or a bearer token, that this worker knows.",
+            );
+            Ok(([(header::WWW_AUTHENTICATE, "Basic realm=\"rowferry\", charset=\"UTF-8\"")], refusal).into_response())
+        }
+    }
+}
+
+/// Probes of `/health` bring no credentials. The registry's look-ups and checks are POSTs that change nothing.
+pub fn right_needed(method: &Method, path: &str) -> Option<Right> {
+    match (method, &path.split('/').collect::<Vec<_>>()[..]) {
+        (&Method::GET | &Method::HEAD, ["", "health"]) => None,
+        (&Method::GET | &Method::HEAD, _)
+        | (&Method::POST, ["", "registry", "subjects", _] | ["", "registry", "compatibility", ..]) => Some(Right::Read),
+        _ => Some(Right::Admin),
+    }
+}
 
 /// A browser reaches loopback for any page that it shows. Such a request has that page's origin or, after
 /// DNS rebinding, its host name.
-pub async fn keep_web_pages_out(
-    State(on_loopback): State<bool>,
-    request: Request,
-    next: Next,
-) -> Result<Response, ApiError> {
+fn keep_web_pages_out(request: &Request, on_loopback: bool) -> Result<(), ApiError> {
     let headers = request.headers();
     let text = |name: HeaderName| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let host = text(header::HOST);
@@ -28,7 +53,7 @@ pub async fn keep_web_pages_out(
     if text(header::ORIGIN).is_some_and(|origin| origin.split_once("://").map(|(_, authority)| authority) != host) {
         return Err(ApiError::new(StatusCode::FORBIDDEN, "Requests from web pages of another origin are refused."));
     }
-    Ok(next.run(request).await)
+    Ok(())
 }
 
 fn is_loopback(authority: &str) -> bool {

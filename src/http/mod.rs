@@ -4,6 +4,7 @@ mod connectors;
 mod door;
 mod registry;
 mod reply;
+mod tls;
 
 use std::sync::{Arc, OnceLock};
 
@@ -12,9 +13,13 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 
 use crate::worker::Worker;
+use crate::worker::access::Access;
 use reply::ApiError;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -52,14 +57,23 @@ impl FromRequestParts<WorkerCell> for Current {
     }
 }
 
-pub fn router(worker: WorkerCell, on_loopback: bool) -> Router {
+/// Reads the listener's keys, and gives the work of answering its requests, which never ends.
+pub fn serve(listener: TcpListener, worker: WorkerCell, access: &Access) -> Result<BoxFuture<'static, ()>, String> {
+    let router = router(worker, access);
+    Ok(match access.listener().is_https {
+        true => axum::serve(tls::TlsListener::new(listener, access)?, router).into_future().map(drop).boxed(),
+        false => axum::serve(listener, router).into_future().map(drop).boxed(),
+    })
+}
+
+fn router(worker: WorkerCell, access: &Access) -> Router {
     Router::new()
         .route("/", get(root))
         .route("/health", get(health))
         .merge(connectors::routes())
         .nest("/registry", registry::routes())
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
-        .layer(middleware::from_fn_with_state(on_loopback, door::keep_web_pages_out))
+        .layer(middleware::from_fn_with_state(Arc::new(access.clone()), door::admit))
         .layer(middleware::map_response(reply::errors_as_json))
         .with_state(worker)
 }

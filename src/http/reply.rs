@@ -7,7 +7,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use crate::config::{Problems, files};
+use crate::config::{Problems, files, secrets};
 use crate::connector::Error;
 
 pub struct ApiError {
@@ -22,7 +22,7 @@ impl ApiError {
 
     /// The registry has finer codes than HTTP.
     pub fn coded(status: StatusCode, code: u32, message: impl Into<String>) -> Self {
-        Self { status, body: json!({"error_code": code, "message": message.into()}) }
+        Self { status, body: json!({"error_code": code, "message": secrets::scrub(&message.into())}) }
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {

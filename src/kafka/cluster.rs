@@ -1,16 +1,18 @@
 //! The connection to one Kafka cluster, and the settings that all our clients share.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
-use rdkafka::error::KafkaError;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::contexts::Watched;
 use super::errors::classify;
-use crate::connector::{Partition, Result};
+use super::security::Access;
+use super::tokens::TakesTokens;
+use super::{ClientSettings, Clients, Role};
+use crate::connector::{Class, Error, Partition, Result};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -22,20 +24,68 @@ pub struct Tuning {
     pub is_mock: bool,
 }
 
+/// Kafka as the worker, or one connector, is allowed to see it.
 pub struct Cluster {
     bootstrap_servers: String,
     pub(super) tuning: Tuning,
+    clients: Clients,
+    /// For each role.
+    access: [Arc<Access>; 3],
+    /// The role whose credentials `producer` has.
+    pub(super) role: Role,
     /// Writes the internal topics, and asks for metadata and offsets.
-    pub(super) producer: FutureProducer<Logged>,
+    pub(super) producer: Arc<FutureProducer<Watched>>,
+    refusal: Watched,
 }
 
 impl Cluster {
-    pub fn new(bootstrap_servers: &str, tuning: Tuning) -> Result<Arc<Self>> {
-        let mut config = producer_config(bootstrap_servers, "rowferry");
-        // The isolation level also governs a producer's queries for end offsets.
-        config.set("isolation.level", "read_uncommitted").set("linger.ms", "0").set("delivery.timeout.ms", "15000");
-        let producer = config.create_with_context(Logged).map_err(classify)?;
-        Ok(Arc::new(Self { bootstrap_servers: bootstrap_servers.to_owned(), tuning, producer }))
+    pub fn new(settings: &ClientSettings, tuning: Tuning) -> Result<Arc<Self>> {
+        let access = Arc::new(settings.security.open()?);
+        let (producer, refusal) = plain_producer(settings, &settings.native, &access)?;
+        Ok(Arc::new(Self {
+            bootstrap_servers: settings.brokers.clone(),
+            tuning,
+            clients: Clients::all_alike(settings),
+            access: Role::ALL.map(|_| access.clone()),
+            role: Role::Admin,
+            producer,
+            refusal,
+        }))
+    }
+
+    /// The cluster for a connector whose records pass through a client of `role`. It shares what it can with this one.
+    pub async fn for_connector(&self, clients: &Clients, role: Role) -> Result<Arc<Self>> {
+        let (own, shared) = (self.clients.of(self.role), &self.access[self.role as usize]);
+        let open = |of: Role| match clients.of(of) {
+            settings if settings.has_security_of(own) => Ok(shared.clone()),
+
+            settings => settings
+                .security
+                .open()
+                .map(Arc::new)
+                .map_err(|error| error.context(format_args!("the settings of the {}", of.name()))),
+        };
+        let access = [open(Role::Producer)?, open(Role::Consumer)?, open(Role::Admin)?];
+        let is_shared = Arc::ptr_eq(&access[role as usize], shared);
+        let (producer, refusal) = match is_shared {
+            true => (self.producer.clone(), self.refusal.clone()),
+            false => plain_producer(clients.of(role), &own.native, &access[role as usize])?,
+        };
+        let (bootstrap_servers, tuning) = (self.bootstrap_servers.clone(), self.tuning.clone());
+        let cluster =
+            Arc::new(Self { bootstrap_servers, tuning, clients: clients.clone(), access, role, producer, refusal });
+        if !is_shared {
+            cluster.identify().await?;
+        }
+        Ok(cluster)
+    }
+
+    /// Makes a client, with the user's settings for its role on top of `config`.
+    pub(super) fn create<C: ClientContext, T>(&self, role: Role, config: &ClientConfig, context: C) -> Result<Arc<T>>
+    where
+        T: FromClientConfigAndContext<C> + TakesTokens + 'static,
+    {
+        create(config, &self.clients.of(role).native, &self.access[role as usize], context)
     }
 
     pub(super) fn admin_config(&self) -> ClientConfig {
@@ -70,11 +120,22 @@ impl Cluster {
     pub async fn identify(self: &Arc<Self>) -> Result<(String, usize)> {
         let cluster = self.clone();
         let found = blocking(move || {
-            let client = cluster.producer.client();
-            let brokers = client.fetch_metadata(None, REQUEST_TIMEOUT).map_err(classify)?.brokers().len();
-            Ok((client.fetch_cluster_id(REQUEST_TIMEOUT).unwrap_or_default(), brokers))
+            let (client, deadline) = (cluster.producer.client(), Instant::now() + REQUEST_TIMEOUT);
+            // A refused login fails no call: the client only tries again.
+            while client.fetch_cluster_id(Duration::from_millis(100)).is_none() && Instant::now() < deadline {
+                cluster.refusal().filter(|error| error.class() == Class::Setup).map_or(Ok(()), Err)?;
+            }
+            let time_left = deadline.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
+            let metadata =
+                client.fetch_metadata(None, time_left).map_err(|error| cluster.refusal().unwrap_or(classify(error)))?;
+            Ok((client.fetch_cluster_id(REQUEST_TIMEOUT).unwrap_or_default(), metadata.brokers().len()))
         });
         found.await.map_err(|error| error.context(format_args!("cannot reach {}", self.bootstrap_servers)))
+    }
+
+    fn refusal(&self) -> Option<Error> {
+        let tokens = self.access[self.role as usize].tokens.as_ref();
+        tokens.and_then(|tokens| tokens.failure()).or_else(|| self.refusal.latest())
     }
 
     /// The first offset, and the end including open transactions. It blocks.
@@ -86,6 +147,33 @@ impl Cluster {
         let record = FutureRecord { payload: value, ..FutureRecord::to(topic).key(key) };
         self.producer.send(record, Duration::ZERO).await.map(drop).map_err(|(error, _)| classify(error))
     }
+}
+
+fn create<C: ClientContext, T>(
+    config: &ClientConfig,
+    given: &[(&str, String)],
+    access: &Access,
+    context: C,
+) -> Result<Arc<T>>
+where
+    T: FromClientConfigAndContext<C> + TakesTokens + 'static,
+{
+    let mut config = config.clone();
+    config.extend(given.iter().chain(&access.native).map(|(key, value)| ((*key).to_owned(), value.clone())));
+    let client = Arc::new(T::from_config_and_context(&config, context).map_err(classify)?);
+    access.tokens.iter().for_each(|tokens| tokens.enrol(client.clone()));
+    Ok(client)
+}
+
+fn plain_producer(
+    settings: &ClientSettings,
+    given: &[(&str, String)],
+    access: &Access,
+) -> Result<(Arc<FutureProducer<Watched>>, Watched)> {
+    let (mut config, watched) = (producer_config(&settings.brokers, "rowferry"), Watched::default());
+    // The isolation level also governs a producer's queries for end offsets.
+    config.set("isolation.level", "read_uncommitted").set("linger.ms", "0").set("delivery.timeout.ms", "15000");
+    Ok((create(&config, given, access, watched.clone())?, watched))
 }
 
 fn client_config(bootstrap_servers: &str, client_id: &str) -> ClientConfig {
@@ -118,22 +206,3 @@ fn producer_config(bootstrap_servers: &str, client_id: &str) -> ClientConfig {
 pub async fn blocking<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(call).await?
 }
-
-/// Sends a client's messages to our log. Its errors are left to the calls that they make fail.
-#[derive(Clone, Copy)]
-pub(super) struct Logged;
-
-impl ClientContext for Logged {
-    fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
-        match facility {
-            "FAIL" | "FATAL" | "SSL" | "SASL" => tracing::warn!(target: "kafka", detail = ?message),
-            _ => tracing::debug!(target: "kafka", facility, detail = ?message),
-        }
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        tracing::debug!(target: "kafka", %error, ?reason);
-    }
-}
-
-impl ConsumerContext for Logged {}

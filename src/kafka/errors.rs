@@ -4,9 +4,11 @@ use crate::connector::{Error, Fault};
 
 pub fn classify(error: KafkaError) -> Error {
     match &error {
-        KafkaError::ClientCreation(_) | KafkaError::ClientConfig(..) => {
-            Error::setup(format!("{error}; correct the worker's properties"))
+        KafkaError::ClientCreation(reason) => {
+            Error::setup(format!("{reason}; correct the settings of Kafka's clients"))
         }
+        // The error's own text has the value, which may be a password.
+        KafkaError::ClientConfig(_, _, key, _) => Error::setup(format!("Kafka's client refuses its {key}; correct it")),
         KafkaError::Transaction(cause) => by_code(cause.code(), &cause.string()),
         _ => by_code(error.rdkafka_error_code().unwrap_or(Code::Unknown), &error.to_string()),
     }
@@ -24,7 +26,7 @@ pub fn by_code(code: Code, detail: &str) -> Error {
         | Code::GroupAuthorizationFailed
         | Code::ClusterAuthorizationFailed
         | Code::TransactionalIdAuthorizationFailed => {
-            (Fault::Misconfigured, "; grant the worker's principal the right")
+            (Fault::Misconfigured, "; grant the client's principal the right")
         }
         Code::InvalidTopic
         | Code::InvalidReplicationFactor
@@ -38,8 +40,25 @@ pub fn by_code(code: Code, detail: &str) -> Error {
         Code::InvalidTransactionTimeout | Code::InvalidSessionTimeout | Code::UnsupportedFeature => {
             (Fault::Misconfigured, "; check the brokers' version and limits")
         }
+        Code::UnknownPartition => (Fault::Unavailable, "; the brokers may be down"),
         // No error of Kafka's is a record's fault, and nearly all pass by themselves.
         _ => (Fault::Unavailable, ""),
     };
     fault.error(format!("Kafka: {detail}{remedy}"))
+}
+
+/// A handshake also fails when a broker is stopping, so only a plain refusal is taken for a wrong setting.
+pub fn of_login(code: Code, reason: &str) -> Error {
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| reason.contains(phrase));
+    match code {
+        Code::Authentication
+            if says(&["SASL authentication error", "Unsupported SASL mechanism", "authentication failed"]) =>
+        {
+            Error::setup(format!("{reason}; correct sasl.mechanism or sasl.jaas.config"))
+        }
+        Code::SSL if says(&["certificate verify failed"]) => Error::setup(
+            "the broker's certificate is not trusted, or is for another name; correct ssl.truststore.location or bootstrap.servers",
+        ),
+        _ => Fault::Unavailable.error(format!("Kafka: {reason}")),
+    }
 }

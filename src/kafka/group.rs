@@ -1,5 +1,6 @@
 //! A sink's consumer group. Its offsets mirror the sink's own, so that Kafka's tools show the real lag.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -10,9 +11,10 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
-use super::cluster::{Cluster, Logged, REQUEST_TIMEOUT};
+use super::cluster::{Cluster, REQUEST_TIMEOUT};
+use super::contexts::Logged;
 use super::errors::{by_code, classify};
-use super::native;
+use super::{Role, native};
 use crate::connector::{Class, Partition, Result};
 use crate::record::Header;
 
@@ -31,8 +33,8 @@ pub struct Committed {
 
 /// The group's offsets, without joining it. It blocks.
 pub fn committed(cluster: &Cluster, group: &str, partitions: &[Partition]) -> Result<Vec<Option<Committed>>> {
-    let consumer: BaseConsumer<Logged> =
-        cluster.consumer_config("rowferry-lag", group).create_with_context(Logged).map_err(classify)?;
+    let consumer: Arc<BaseConsumer<Logged>> =
+        cluster.create(Role::Consumer, &cluster.consumer_config("rowferry-lag", group), Logged)?;
     committed_by(&consumer, partitions)
 }
 
@@ -132,7 +134,7 @@ impl ConsumerContext for Callbacks {
 
 /// One task's place in the group. Every call may block.
 pub struct Member {
-    consumer: BaseConsumer<Callbacks>,
+    consumer: Arc<BaseConsumer<Callbacks>>,
     assigned: Vec<Partition>,
 }
 
@@ -145,7 +147,7 @@ impl Member {
             .set("session.timeout.ms", "10000")
             .set("heartbeat.interval.ms", "1000");
         config.set("auto.offset.reset", "error").set("partition.assignment.strategy", "roundrobin,range");
-        let consumer: BaseConsumer<Callbacks> = config.create_with_context(Callbacks::default()).map_err(classify)?;
+        let consumer: Arc<BaseConsumer<Callbacks>> = cluster.create(Role::Consumer, &config, Callbacks::default())?;
         consumer.subscribe(topics).map_err(classify)?;
         Ok(Self { consumer, assigned: Vec::new() })
     }

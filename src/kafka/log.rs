@@ -13,9 +13,10 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::cluster::{Cluster, Logged, REQUEST_TIMEOUT, blocking};
+use super::cluster::{Cluster, REQUEST_TIMEOUT, blocking};
+use super::contexts::Logged;
 use super::errors::classify;
-use super::{TopicInfo, TopicSpec};
+use super::{Role, TopicInfo, TopicSpec};
 use crate::connector::{Error, Fault, Result};
 
 const MARKER: &str = r#"{"rowferry":"#;
@@ -49,7 +50,7 @@ pub enum Horizon {
 type Map = BTreeMap<String, (i64, Vec<u8>)>;
 
 struct Reader {
-    consumer: BaseConsumer<Logged>,
+    consumer: Arc<BaseConsumer<Logged>>,
     /// The next offset of each partition.
     positions: Vec<i64>,
     caught_up: Instant,
@@ -87,11 +88,8 @@ impl Log {
             return refuse("must have cleanup.policy=compact, or Kafka will delete what it holds");
         }
         let mut config = cluster.consumer_config("rowferry-log", group);
-        let consumer = config
-            .set("auto.offset.reset", "earliest")
-            .set("fetch.wait.max.ms", "10")
-            .create_with_context(Logged)
-            .map_err(classify)?;
+        config.set("auto.offset.reset", "earliest").set("fetch.wait.max.ms", "10");
+        let consumer = cluster.create(Role::Consumer, &config, Logged)?;
         let reader = Reader { consumer, positions: vec![0; topic.partition_count as usize], caught_up: Instant::now() };
         let log = Arc::new(Self {
             cluster: cluster.clone(),

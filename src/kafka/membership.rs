@@ -9,15 +9,16 @@ use parking_lot::{Condvar, Mutex};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::Producer;
+use rdkafka::producer::{FutureProducer, Producer};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::cluster::{Cluster, Logged, REQUEST_TIMEOUT, blocking};
+use super::cluster::{Cluster, REQUEST_TIMEOUT, blocking};
+use super::contexts::{Logged, Watched};
 use super::errors::{by_code, classify};
-use super::{TopicInfo, native};
+use super::{Role, TopicInfo, native};
 use crate::connector::{Class, Fault, Result};
 
 const POLL_WAIT: Duration = Duration::from_millis(50);
@@ -54,6 +55,9 @@ struct Shared {
     changed: Notify,
     /// Why the group does not admit this worker.
     refusal: Mutex<Option<String>>,
+    /// Asks the coordinator. It is replaced after any trouble, since a client that has lost all brokers goes on
+    /// waiting for the coordinator that it remembers.
+    inquirer: Mutex<Option<Arc<FutureProducer<Watched>>>>,
     is_leaving: AtomicBool,
     left: CancellationToken,
 }
@@ -131,8 +135,19 @@ impl Membership {
     }
 
     async fn describe(&self) -> Result<native::Group> {
-        let (cluster, group) = (self.cluster.clone(), self.group.clone());
-        blocking(move || native::describe_group(cluster.producer.client(), &group, REQUEST_TIMEOUT)).await
+        let (cluster, group, shared) = (self.cluster.clone(), self.group.clone(), self.shared.clone());
+        blocking(move || {
+            let client = {
+                let mut inquirer = shared.inquirer.lock();
+                let kept = inquirer
+                    .take()
+                    .map_or_else(|| cluster.create(Role::Admin, &cluster.admin_config(), Watched::default()), Ok)?;
+                inquirer.insert(kept).clone()
+            };
+            native::describe_group(client.client(), &group, REQUEST_TIMEOUT)
+                .inspect_err(|_| *shared.inquirer.lock() = None)
+        })
+        .await
     }
 
     /// The others take its slots at once, instead of after the session timeout.
@@ -191,8 +206,8 @@ impl Attendant {
             .set("session.timeout.ms", session_timeout.as_millis().to_string())
             .set("heartbeat.interval.ms", heartbeat_interval.as_millis().to_string())
             .set("max.poll.interval.ms", session_timeout.as_millis().max(60_000).to_string());
-        let consumer: BaseConsumer<Callbacks> =
-            config.create_with_context(Callbacks(self.shared.clone())).map_err(classify)?;
+        let consumer: Arc<BaseConsumer<Callbacks>> =
+            self.cluster.create(Role::Consumer, &config, Callbacks(self.shared.clone()))?;
         consumer.subscribe(&[&self.slots.name]).map_err(classify)?;
         while !self.shared.is_leaving.load(Ordering::Relaxed) {
             if let Some(Err(error)) = consumer.poll(POLL_WAIT) {
@@ -252,7 +267,9 @@ impl Shared {
             tracing::warn!("the worker has lost its place in the group, and stops its tasks until it is back");
         }
         *holding = Holding { round: holding.round + 1, ..Holding::default() };
+        drop(holding);
         self.changed.notify_one();
+        *self.inquirer.lock() = None;
     }
 }
 

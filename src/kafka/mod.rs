@@ -1,17 +1,25 @@
 //! Kafka clients: their settings, topics, internal logs, transactions and consumer groups.
 
+mod client_rules;
+mod clients;
 mod cluster;
+mod contexts;
 mod errors;
 pub mod group;
+mod jaas;
 mod log;
 mod membership;
 pub mod mock;
 #[allow(unsafe_code)]
 mod native;
+mod oauth;
+mod security;
 mod template;
+mod tokens;
 mod topics;
 mod transactions;
 
+pub use clients::{ClientSettings, Clients, OverridePolicy, Role};
 pub use cluster::{Cluster, Tuning, blocking};
 pub use log::{Entry, Horizon, Log};
 pub use membership::{Enrolment, Holding, Membership, Slots};
@@ -19,3 +27,5 @@ pub use native::partition_for;
 pub use template::{Router, TopicTemplate, TopicText};
 pub use topics::{TopicInfo, TopicName, TopicSpec};
 pub use transactions::{Outgoing, TransactionalProducer};
+#[cfg(test)]
+pub use {oauth::TokenSettings, security::SecuritySettings};

@@ -13,6 +13,7 @@ use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::TopicInfo;
 use super::errors::by_code;
+use super::oauth::Token;
 use crate::connector::{Error, Fault, Result};
 use crate::record::Header;
 
@@ -123,6 +124,32 @@ fn ask<C: ClientContext>(
 
 fn unanswered(subject: &str) -> Error {
     Fault::Unavailable.error(format!("Kafka did not answer a request for {subject}"))
+}
+
+/// `rdkafka` sets a token only while the client is polled, and without extensions.
+pub fn set_token<C: ClientContext>(client: &Client<C>, token: &Token) -> Result<()> {
+    let (value, subject) = (c_string(&token.text)?, c_string(&token.subject)?);
+    let extensions = token.extensions.iter().flat_map(|(name, value)| [name, value]).map(|part| c_string(part));
+    let extensions = extensions.collect::<Result<Vec<_>>>()?;
+    let mut pointers: Vec<*const c_char> = extensions.iter().map(|part| part.as_ptr()).collect();
+    let mut reason = [0; 256];
+    // SAFETY: the handle lives as long as `client`, and librdkafka copies the strings.
+    let code = unsafe {
+        sys::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            value.as_ptr(),
+            token.expires_ms,
+            subject.as_ptr(),
+            pointers.as_mut_ptr(),
+            pointers.len(),
+            reason.as_mut_ptr(),
+            reason.len(),
+        )
+    };
+    match code.into() {
+        RDKafkaErrorCode::NoError => Ok(()),
+        _ => Err(Fault::Unavailable.error("the token has expired, or it or an extension holds a forbidden character")),
+    }
 }
 
 /// The id that the coordinator gave a consumer.

@@ -7,9 +7,10 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::Producer;
 
-use super::cluster::{Cluster, Logged, REQUEST_TIMEOUT, blocking};
+use super::cluster::{Cluster, REQUEST_TIMEOUT, blocking};
+use super::contexts::Logged;
 use super::errors::{by_code, classify};
-use super::native;
+use super::{Role, native};
 use crate::config::Parse;
 use crate::connector::{Fault, Partition, Result};
 
@@ -113,7 +114,7 @@ impl Cluster {
         &self,
         call: impl FnOnce(&AdminClient<Logged>) -> F,
     ) -> Result<T> {
-        let admin = self.admin_config().create_with_context(Logged).map_err(classify)?;
+        let admin: Arc<AdminClient<Logged>> = self.create(Role::Admin, &self.admin_config(), Logged)?;
         let outcome = call(&admin).await;
         tokio::task::spawn_blocking(move || drop(admin));
         outcome.map_err(classify)

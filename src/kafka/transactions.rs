@@ -1,5 +1,6 @@
 //! A transactional producer. Every call blocks, so it lives on a thread of its own.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -9,9 +10,10 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, Message, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig};
 
-use super::cluster::{Cluster, Logged};
+use super::cluster::Cluster;
+use super::contexts::Logged;
 use super::errors::{by_code, classify};
-use super::native;
+use super::{Role, native};
 use crate::connector::{Error, Fault, Result};
 
 /// How long a dead worker's open transaction can hold up readers.
@@ -58,7 +60,7 @@ impl ProducerContext for Deliveries {
 }
 
 pub struct TransactionalProducer {
-    producer: BaseProducer<Deliveries>,
+    producer: Arc<BaseProducer<Deliveries>>,
     is_abandoned: Box<dyn Fn() -> bool + Send>,
     in_transaction: bool,
 }
@@ -71,7 +73,7 @@ impl TransactionalProducer {
         // A commit flushes, so a long linger costs no latency. The short back-off is for a commit that is still being completed.
         config.set("linger.ms", "100").set("retry.backoff.ms", "1").set("compression.type", "lz4");
         config.set("delivery.report.only.error", "true").set("queue.buffering.max.kbytes", "65536");
-        let producer = config.create_with_context(Deliveries::default()).map_err(classify)?;
+        let producer = cluster.create(Role::Producer, &config, Deliveries::default())?;
         let fenced = Self { producer, is_abandoned: Box::new(is_abandoned), in_transaction: false };
         fenced.until_settled(Duration::from_secs(10), |producer| producer.init_transactions(SLICE))?;
         Ok(fenced)
@@ -105,7 +107,7 @@ impl TransactionalProducer {
                 }
                 Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), _)) => {
                     return Err(Error::setup(format!(
-                        "a record for {} is over 64 MiB, the most that rowferry sends; leave out its largest column",
+                        "a record for {} is larger than producer.buffer.memory, 64 MiB by default; leave out its largest column",
                         outgoing.topic
                     )));
                 }

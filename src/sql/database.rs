@@ -37,7 +37,11 @@ impl Database {
             reader.refuse("query.timeout.ms", "this must be at least 1");
         }
         let login = Login { user: user.as_deref(), password: password.as_ref().map(Secret::expose) };
-        Self::open(url.expose().trim(), login, timeout).map_err(|message| reader.refuse("connection.url", message)).ok()
+        let opened = Self::open(url.expose().trim(), login, timeout).and_then(|database| {
+            let file = (database.dialect.name() == sqlite::Sqlite.name()).then(|| database.endpoint.address());
+            file.map_or(Ok(()), |file| reader.check_path(file.as_ref())).map(|()| database)
+        });
+        opened.map_err(|message| reader.refuse("connection.url", message)).ok()
     }
 
     fn open(url: &str, login: Login, timeout: Duration) -> Result<Self, String> {

@@ -4,10 +4,11 @@ use std::num::NonZeroUsize;
 
 use super::WorkerConfig;
 use super::settings::CreationSettings;
+use crate::config::providers::Author;
 use crate::config::{Parse, Problems, Properties, Reader, Settings, nearest, settings};
 use crate::connector::{Connector, Direction, Plugin};
 use crate::convert::Converters;
-use crate::kafka::{TopicName, TopicSpec};
+use crate::kafka::{Clients, TopicName, TopicSpec};
 use crate::{publication, query, subscription};
 
 const PLUGINS: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
@@ -70,11 +71,18 @@ pub struct Definition {
     pub topics: Vec<TopicName>,
     /// A source's.
     pub topic_creation: TopicSpec,
+    pub clients: Clients,
+    /// Of the config, with what providers have filled in.
+    pub digest: [u8; 32],
 }
 
 impl Definition {
     pub fn read(properties: &Properties, worker: &WorkerConfig) -> Result<Self, Problems> {
-        let mut reader = Reader::new(properties);
+        worker.providers.fill_and(properties, Author::Connector, |filled| Self::read_filled(filled, worker))
+    }
+
+    fn read_filled(properties: &Properties, worker: &WorkerConfig) -> Result<Self, Problems> {
+        let mut reader = Reader::new(properties).confined_to(&worker.access.allowed_paths);
         let settings = ConnectorSettings::read(&mut reader);
         let class = settings.as_ref().map(|settings| settings.class).or_else(|| reader.peek(&[""], "connector.class"));
         let Some(plugin) = class.map(|class| PLUGINS[class.0]) else {
@@ -91,13 +99,8 @@ impl Definition {
             Direction::Source => (Some(Vec::new()), CreationSettings::read_spec(&mut reader, &worker.topic_creation)),
         };
         let connector = (plugin.configure)(&mut reader);
-        reader.refuse_unbuilt(&[
-            "transforms*",
-            "predicates*",
-            "producer.override.*",
-            "consumer.override.*",
-            "admin.override.*",
-        ]);
+        let clients = worker.connector_clients.with_overrides(&mut reader, &worker.override_policy);
+        reader.refuse_unbuilt(&["transforms*", "predicates*"]);
         let definition = (|| {
             let (ConnectorSettings { name, most_tasks, .. }, mut topics) = (settings?, topics?);
             topics.sort();
@@ -113,6 +116,8 @@ impl Definition {
                 converters: converters?,
                 topics,
                 topic_creation: topic_creation?,
+                clients: clients?,
+                digest: openssl::sha::sha256(format!("{properties:?}").as_bytes()),
             })
         })();
         reader.finish(definition)

@@ -21,17 +21,21 @@ struct Known {
 pub struct Definitions(Mutex<HashMap<String, Known>>);
 
 impl Definitions {
-    /// A config that this worker cannot use, for want of a file perhaps, is read again each minute and at a restart.
+    /// A restart asks the providers again. A config that cannot be used, for want of a file perhaps, is read each minute.
     pub fn of(&self, stored: &Stored, worker: &WorkerConfig) -> Result<Arc<Definition>, Problems> {
         let mut all = self.0.lock();
         let (version, restarted) = (stored.version, stored.restarts.values().copied().max());
         let known = all.get(&stored.name).filter(|known| known.version == version);
         if let Some(known) = known
-            && (known.outcome.is_ok() || known.restarted >= restarted && known.read_at.elapsed() < SETUP_RETRY)
+            && known.restarted >= restarted
+            && (known.outcome.is_ok() || known.read_at.elapsed() < SETUP_RETRY)
         {
             return known.outcome.clone();
         }
-        let outcome = Definition::read(&stored.config, worker).map(Arc::new);
+        // The tasks of one definition share what they have learned.
+        let earlier = known.and_then(|known| known.outcome.clone().ok());
+        let outcome = Definition::read(&stored.config, worker)
+            .map(|fresh| earlier.filter(|earlier| earlier.digest == fresh.digest).unwrap_or_else(|| Arc::new(fresh)));
         if all.get(&stored.name).is_none_or(|known| known.version <= version) {
             all.insert(
                 stored.name.clone(),

@@ -16,7 +16,7 @@ pub async fn fence(
     let Runner { services, id, .. } = runner;
     let fence_task = |number: u32| {
         TransactionalProducer::fence(
-            &services.cluster,
+            &runner.cluster(),
             &format!("{}-{}-{number}", services.config.group(), id.connector),
             is_abandoned.clone(),
         )

@@ -29,7 +29,7 @@ pub async fn measure(services: &Services, definition: &Definition) -> Result<Lag
         return Ok(Lag::Source { tables: source.backlog().await? });
     }
     let (cluster, topics, group) =
-        (services.cluster.clone(), definition.topics.clone(), group::name_of(&definition.name));
+        (services.cluster_for(definition).await?, definition.topics.clone(), group::name_of(&definition.name));
     blocking(move || {
         let found = cluster.describe_topics(&topics.iter().map(|name| &*name.0).collect::<Vec<_>>())?;
         let partitions: Vec<Partition> = found.iter().flat_map(TopicInfo::partitions).collect();

@@ -1,5 +1,6 @@
 //! The runtime: stores connectors' configs in Kafka, and keeps their tasks running.
 
+pub mod access;
 mod configs;
 mod decoder;
 mod definition;
@@ -34,9 +35,9 @@ pub use settings::WorkerConfig;
 pub use status::{State, TaskId, TaskStatus};
 
 use crate::config::{Problems, Properties, secrets};
-use crate::connector::{Connector, Error, Fault, Report, Result, TaskContext};
+use crate::connector::{Connector, Direction, Error, Fault, Report, Result, TaskContext};
 use crate::convert::{Converter, Registry, Side};
-use crate::kafka::{Cluster, Log, Membership, Tuning};
+use crate::kafka::{Cluster, Log, Membership, Role, Tuning};
 use crate::registry::BuiltInRegistry;
 use configs::ConfigStore;
 use definitions::Definitions;
@@ -62,6 +63,12 @@ pub struct Services {
 impl Services {
     pub fn definition(&self, stored: &Stored) -> Result<Arc<Definition>, Problems> {
         self.definitions.of(stored, &self.config)
+    }
+
+    /// Kafka as the connector's own client settings see it.
+    async fn cluster_for(&self, definition: &Definition) -> Result<Arc<Cluster>> {
+        let role = if definition.direction() == Direction::Source { Role::Producer } else { Role::Consumer };
+        self.cluster.for_connector(&definition.clients, role).await
     }
 
     /// A config that cannot be used has one task, whose status says why.
@@ -127,7 +134,7 @@ pub enum Save {
 impl Worker {
     /// Creates and reads the internal topics, and joins the group. It writes nothing until all of them have passed.
     pub async fn start(config: WorkerConfig, tuning: Tuning, address: SocketAddr) -> Result<Arc<Self>> {
-        let cluster = Cluster::new(&config.bootstrap_servers(), tuning)?;
+        let cluster = Cluster::new(&config.own_clients, tuning)?;
         let (cluster_id, brokers) = cluster.identify().await?;
         let open = async |topic: settings::InternalTopic| {
             Log::open(&cluster, config.group(), &topic.name, topic.setting, topic.spec).await
@@ -240,6 +247,9 @@ impl Worker {
             .ok()
             .and_then(Result::ok)
             .unwrap_or_default()
+            .iter()
+            .map(|warning| secrets::scrub(warning))
+            .collect()
     }
 
     /// Restarts the tasks, which read their tables anew, and waits until they have.

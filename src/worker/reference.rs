@@ -3,11 +3,15 @@
 use std::fmt::Write;
 use std::path::Path;
 
+use super::access::AccessSettings;
 use super::definition::{ConnectorSettings, SinkSettings};
 use super::settings::{CreationSettings, StorageSettings, WorkerSettings};
 use super::{Definition, WorkerConfig};
+use crate::config::key_stores::KeyStores;
+use crate::config::providers::{ProviderList, ProviderSettings};
 use crate::config::{Declaration, Properties, Settings, files};
 use crate::convert::ConverterSettings;
+use crate::kafka::{OverridePolicy, SecuritySettings, TokenSettings};
 use crate::sql::{ChildLink, ConnectionSettings};
 use crate::{publication, query, subscription};
 
@@ -20,6 +24,22 @@ const SECTIONS: &[Section] = &[
         "Worker",
         "Each is also read from the environment, which wins: `group.id` is `CONNECT_GROUP_ID`. `<store>` is `config`, `offset`, `status`, `schema` or `slot`.",
         &[("", WorkerSettings::DECLARED), ("<store>.", StorageSettings::DECLARED)],
+    ),
+    (
+        "Worker, for its API and its connectors",
+        "See [security](security.md). An https listener takes the `ssl.*` stores below after `listeners.https.`.",
+        &[
+            ("", AccessSettings::DECLARED),
+            ("", ProviderList::DECLARED),
+            ("config.providers.<name>.", ProviderSettings::DECLARED),
+            ("", OverridePolicy::DECLARED),
+        ],
+    ),
+    (
+        "Kafka's clients",
+        "Each may also stand after `producer.`, `consumer.` or `admin.`, or in a connector after `producer.override.` and the like. \
+         [Security](security.md#prefixes-and-overrides) lists the settings for tuning.",
+        &[("", SecuritySettings::DECLARED), ("", KeyStores::DECLARED), ("", TokenSettings::DECLARED)],
     ),
     (
         "Worker and connectors",

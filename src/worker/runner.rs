@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{Definition, Services, State, Stored, TargetState, TaskId, TaskStatus, sink_loop, source_loop};
+use crate::config::secrets;
 use crate::connector::{Class, Connector, Error, Fault, Report, Result, TaskContext};
+use crate::kafka::Cluster;
 use crate::record::temporal;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -24,9 +27,25 @@ pub struct Runner {
     /// Of the config that it was started with.
     pub version: i64,
     pub stop: CancellationToken,
+    /// Each attempt makes it anew, and so reads its key stores again.
+    cluster: Mutex<Arc<Cluster>>,
 }
 
 impl Runner {
+    pub fn new(
+        services: Arc<Services>,
+        id: TaskId,
+        definition: Arc<Definition>,
+        version: i64,
+        stop: CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self { cluster: Mutex::new(services.cluster.clone()), services, id, definition, version, stop })
+    }
+
+    /// Kafka, with this connector's client settings.
+    pub fn cluster(&self) -> Arc<Cluster> {
+        self.cluster.lock().clone()
+    }
     pub async fn run(self: Arc<Self>) {
         while !self.stop.is_cancelled() {
             let runner = self.clone();
@@ -41,11 +60,13 @@ impl Runner {
     }
 
     async fn attempt(self: &Arc<Self>) -> Result<()> {
-        // Whoever stops the connector then either sees this status, or is seen by `confirm`.
-        let announced = self.stop.run_until_cancelled(self.services.statuses.write()).await;
-        if announced.transpose()?.is_none() {
-            return Ok(());
-        }
+        let prepare = async {
+            // Whoever stops the connector then either sees this status, or is seen by `confirm`.
+            self.services.statuses.write().await?;
+            self.services.cluster_for(&self.definition).await
+        };
+        let Some(cluster) = self.stop.run_until_cancelled(prepare).await.transpose()? else { return Ok(()) };
+        *self.cluster.lock() = cluster;
         match &self.definition.connector {
             Connector::Source(connector) => source_loop::run(self, &**connector).await,
             Connector::Sink(connector) => sink_loop::run(self, connector.clone()).await,
@@ -116,7 +137,7 @@ impl Runner {
     }
 
     pub fn waiting(&self, for_what: &str) {
-        let trace = Some(format!("waiting for {for_what}"));
+        let trace = Some(format!("waiting for {}", secrets::scrub(for_what)));
         self.report(|status| {
             if status.trace != trace {
                 tracing::info!("waiting for {for_what}");
@@ -132,11 +153,11 @@ impl Runner {
             if error.class() == Class::Transient {
                 let pause = FIRST_RETRY.saturating_mul(1 << (status.retries - 1).min(16)).min(LONGEST_RETRY);
                 tracing::warn!(error = ?error.message, attempt = status.retries, "retrying in {} ms", pause.as_millis());
-                (status.state, status.trace) = (State::Running, Some(format!("retrying: {error}")));
+                (status.state, status.trace) = (State::Running, Some(format!("retrying: {}", secrets::scrub(&error.message))));
                 return pause;
             }
             tracing::error!(error = ?error.message, "failed; trying again in a minute");
-            (status.state, status.trace) = (State::Failed, Some(error.message.clone()));
+            (status.state, status.trace) = (State::Failed, Some(secrets::scrub(&error.message)));
             SETUP_RETRY
         })
     }
@@ -144,6 +165,7 @@ impl Runner {
 
 impl Report for Runner {
     fn warn(&self, warning: String) {
+        let warning = secrets::scrub(&warning);
         self.report(|status| {
             if !status.warnings.contains(&warning) {
                 tracing::warn!(?warning);

@@ -4,9 +4,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use super::access::Access;
+use crate::config::providers::{Author, Providers};
 use crate::config::{Parse, Problems, Properties, Reader, Settings, settings};
 use crate::convert::Converters;
-use crate::kafka::{Enrolment, TopicName, TopicSpec};
+use crate::kafka::{ClientSettings, Clients, Enrolment, OverridePolicy, TopicName, TopicSpec};
 
 /// Properties of the Java worker that change nothing here, so that its file can be reused.
 const JAVA_ONLY: &[&str] = &[
@@ -23,20 +25,7 @@ const JAVA_ONLY: &[&str] = &[
     "task.shutdown.graceful.timeout.ms",
     "scheduled.rebalance.max.delay.ms",
 ];
-const UNBUILT: &[&str] = &[
-    "security.protocol",
-    "ssl.*",
-    "sasl.*",
-    "producer.*",
-    "consumer.*",
-    "admin.*",
-    "config.providers*",
-    "listeners.https.*",
-    "databases.*",
-    "require.publication",
-    "retry.publish.lock",
-    "connector.client.config.override.policy",
-];
+const UNBUILT: &[&str] = &["databases.*", "require.publication", "retry.publish.lock"];
 
 settings! {
     pub struct WorkerSettings {
@@ -55,11 +44,7 @@ settings! {
         "rest.advertised.host.name" advertised_host: Option<String> = "",
         /// The port in this worker's `worker_id`. By default the listener's.
         "rest.advertised.port" advertised_port: Option<NonZeroUsize> = "",
-        /// Where the REST API listens, as `http://host:port`.
-        "listeners" listener: Listener = "http://127.0.0.1:8083",
-        /// The API has no credentials, so an address other than loopback is refused unless this is true.
-        "listeners.allow.unauthenticated" allow_unauthenticated: bool = "false",
-    }
+        }
 }
 
 settings! {
@@ -115,29 +100,6 @@ impl Parse for Count {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Listener(pub SocketAddr);
-
-impl Parse for Listener {
-    fn parse(text: &str) -> Result<Self, String> {
-        let lower = text.to_ascii_lowercase();
-        let parsed =
-            lower.trim_end_matches('/').strip_prefix("http://").and_then(|rest| rest.rsplit_once(':')).and_then(
-                |(host, port)| {
-                    let address = match host {
-                        "" => IpAddr::from([0, 0, 0, 0]),
-                        "localhost" => IpAddr::from([127, 0, 0, 1]),
-                        _ => host.trim_matches(['[', ']']).parse().ok()?,
-                    };
-                    Some(Self(SocketAddr::new(address, port.parse().ok()?)))
-                },
-            );
-        parsed.ok_or_else(|| {
-            format!("{text:?} is not one URL with an IP address or localhost, such as http://127.0.0.1:8083")
-        })
-    }
-}
-
 pub struct InternalTopic {
     pub name: String,
     pub setting: &'static str,
@@ -159,6 +121,12 @@ pub struct WorkerConfig {
     stores: Vec<StorageSettings>,
     pub(super) converters: Converters,
     pub(super) topic_creation: TopicSpec,
+    pub access: Access,
+    pub(super) providers: Providers,
+    /// For the internal topics and the group.
+    pub(super) own_clients: ClientSettings,
+    pub(super) connector_clients: Clients,
+    pub(super) override_policy: OverridePolicy,
 }
 
 impl WorkerConfig {
@@ -182,11 +150,20 @@ impl WorkerConfig {
     }
 
     fn read_all(properties: &Properties) -> Result<Self, Problems> {
+        Providers::of_worker(properties)?.fill_and(properties, Author::Worker, Self::read_filled)
+    }
+
+    fn read_filled(properties: &Properties) -> Result<Self, Problems> {
         let mut reader = Reader::new(properties);
         let settings = WorkerSettings::read(&mut reader);
         let stores = STORES.map(|(prefix, ..)| StorageSettings::read_under(&mut reader, &[prefix]));
         let converters = Converters::read(&mut reader, None);
         let topic_creation = CreationSettings::read_spec(&mut reader, &TopicSpec::default());
+        let (access, providers) = (Access::read(&mut reader), Providers::read(&mut reader));
+        let brokers = settings.as_ref().map_or(&[][..], |settings| &settings.bootstrap_servers);
+        let own_clients = ClientSettings::read(&mut reader, brokers);
+        let connector_clients = Clients::all_alike(&own_clients.clone().unwrap_or_default()).with_prefixed(&mut reader);
+        let override_policy = OverridePolicy::read(&mut reader);
         reader.refuse_unbuilt(UNBUILT);
         let config = (|| {
             Some(Self {
@@ -194,6 +171,11 @@ impl WorkerConfig {
                 stores: stores.into_iter().collect::<Option<_>>()?,
                 converters: converters?,
                 topic_creation: topic_creation?,
+                access: access?,
+                providers: providers?,
+                own_clients: own_clients?,
+                connector_clients: connector_clients?,
+                override_policy: override_policy?,
             })
         })();
         config.iter().for_each(|config| config.check(&mut reader));
@@ -203,10 +185,6 @@ impl WorkerConfig {
     fn check(&self, reader: &mut Reader) {
         if self.settings.bootstrap_servers.is_empty() {
             reader.refuse("bootstrap.servers", "this must name at least one broker");
-        }
-        if !self.listener().ip().is_loopback() && !self.settings.allow_unauthenticated {
-            let message = "anyone who reaches this address could run connectors; use 127.0.0.1, or set listeners.allow.unauthenticated=true";
-            reader.refuse("listeners", message);
         }
         let WorkerSettings { session_timeout, heartbeat_interval, .. } = self.settings;
         if session_timeout > Duration::from_secs(3600) {
@@ -231,14 +209,6 @@ impl WorkerConfig {
 
     pub fn group(&self) -> &str {
         &self.settings.group.0
-    }
-
-    pub fn listener(&self) -> SocketAddr {
-        self.settings.listener.0
-    }
-
-    pub fn bootstrap_servers(&self) -> String {
-        self.settings.bootstrap_servers.join(",")
     }
 
     /// How statuses name the worker that listens at `address`.
@@ -325,11 +295,11 @@ mod tests {
     #[test]
     fn what_would_be_unsafe_to_ignore_is_refused() {
         let Problems(problems) =
-            read(&[("listeners", "http://:8083"), ("grup.id", "a")], &[("CONNECT_SECURITY_PROTOCOL", "SSL")])
+            read(&[("listeners", "http://:8083"), ("grup.id", "a")], &[("CONNECT_SSL_CIPHER_SUITES", "A")])
                 .unwrap_err();
         assert_eq!(
             problems.iter().map(|problem| &problem.key).collect::<Vec<_>>(),
-            ["security.protocol", "listeners", "grup.id"]
+            ["listeners", "ssl.cipher.suites", "grup.id"]
         );
     }
 }

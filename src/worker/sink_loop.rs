@@ -56,18 +56,15 @@ async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &m
     let names: Vec<&str> = topics.found.iter().map(|topic| &*topic.name).collect();
     // Joining takes the place of whoever runs this task.
     runner.confirm().await?;
-    let member = member.insert(Member::join(
-        &runner.services.cluster,
-        &group::name_of(&runner.id.connector),
-        &instance,
-        &names,
-    )?);
+    let member =
+        member.insert(Member::join(&runner.cluster(), &group::name_of(&runner.id.connector), &instance, &names)?);
     let mut decoder = Decoder::open(&runner.services, &runner.definition)?;
     let mut assigned: Option<Assigned> = None;
+    let most_records = runner.definition.clients.most_polled().unwrap_or(MOST_BATCH_RECORDS);
 
     while !runner.stop.is_cancelled() && !topics.have_changed(runner)? {
         let (mut records, mut bytes) = (Vec::new(), 0);
-        while records.len() < MOST_BATCH_RECORDS && bytes < MOST_BATCH_BYTES {
+        while records.len() < most_records && bytes < MOST_BATCH_BYTES {
             match member.poll(if records.is_empty() { POLL_WAIT } else { Duration::ZERO })? {
                 Event::Nothing => break,
                 Event::Record(fetched) => {
@@ -111,7 +108,7 @@ struct TopicWatch {
 impl TopicWatch {
     fn start(runner: &Runner) -> Result<Self> {
         let names: Vec<&str> = runner.definition.topics.iter().map(|name| &*name.0).collect();
-        let found = runner.services.cluster.describe_topics(&names)?;
+        let found = runner.cluster().describe_topics(&names)?;
         let missing = names
             .iter()
             .filter(|name| found.iter().all(|topic| *topic.name != ***name))
@@ -158,10 +155,8 @@ impl Assigned {
         topics: &[TopicInfo],
         partitions: &[Partition],
     ) -> Result<Self> {
-        let bounds = partitions
-            .iter()
-            .map(|partition| runner.services.cluster.watermarks(partition))
-            .collect::<Result<Vec<_>>>()?;
+        let bounds =
+            partitions.iter().map(|partition| runner.cluster().watermarks(partition)).collect::<Result<Vec<_>>>()?;
         let mut claims = Vec::new();
         for ((partition, committed), (earliest, _)) in partitions.iter().zip(member.committed(partitions)?).zip(&bounds)
         {
@@ -179,8 +174,7 @@ impl Assigned {
         let positions = sink.checkpoint().await?;
         for ((partition, position), bounds) in partitions.iter().zip(&positions).zip(bounds) {
             // The old owner may have gone on since the bounds were read.
-            let (earliest, end) =
-                if *position > bounds.1 { runner.services.cluster.watermarks(partition)? } else { bounds };
+            let (earliest, end) = if *position > bounds.1 { runner.cluster().watermarks(partition)? } else { bounds };
             if !(earliest..=end).contains(position) {
                 return Err(Error::setup(format!(
                     "{partition} holds offsets {earliest} to {end}, but this sink stands at {position}, so records are lost to it. To go on without them, \

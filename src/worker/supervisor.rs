@@ -138,7 +138,7 @@ impl Supervisor {
             match duty {
                 _ if stopped.is_cancelled() => {}
                 Order::Run { version, definition, .. } => {
-                    Arc::new(Runner { services, id: task, definition, version, stop: stopped }).run().await
+                    Runner::new(services, task, definition, version, stopped).run().await
                 }
                 Order::Pause => services.statuses.settle_unless(&task, &stopped, Some(State::Paused)),
                 Order::Gone => services.statuses.settle_unless(&task, &stopped, None),

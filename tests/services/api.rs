@@ -97,7 +97,7 @@ async fn malformed_requests_get_a_json_error() {
         (post("text/plain", "{}".to_owned()), 415, "Content-Type"),
         (as_json("{\n\"name\": }"), 400, "line 2"),
         (as_json("[]"), 400, "JSON object"),
-        (as_json(&"[".repeat(100_000)), 400, "recursion limit"),
+        (as_json(&"[".repeat(100_000)), 400, "at most 127 levels"),
         (as_json(r#"{"name": "a", "config": {"name": "b"}}"#), 400, "doesn't match"),
         (as_json(r#"{"name": "a", "config": {}}"#), 400, "connector.class"),
         (as_json(r#"{"name": "a", "config": {"connector.class": "PublicationSorce"}}"#), 400, "did you mean"),

@@ -1,9 +1,11 @@
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use percent_encoding::percent_decode_str;
+use regex::Regex;
 use sqlx::error::DatabaseError;
 use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteConnectOptions, SqliteConnection, SqliteRow};
@@ -34,7 +36,9 @@ impl File {
         if path.is_empty() || path.starts_with(":memory:") || path.contains('\0') {
             return Err("an SQLite URL must name a file, as in sqlite:/var/data/shop.db".to_owned());
         }
-        let path = PathBuf::from(path.as_ref());
+        // SQLite would take a relative path that starts with `file:` for a URI, and open another file than was checked.
+        let path =
+            std::path::absolute(path.as_ref()).map_err(|error| format!("the working folder is unknown: {error}"))?;
         let options = SqliteConnectOptions::new().filename(&path).row_buffer_size(1000).disable_statement_logging();
         let mut file = Self { path, options, busy_timeout: None };
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
@@ -86,10 +90,12 @@ impl Driver for SqliteDriver {
     }
 
     async fn execute(&mut self, sql: Sql) -> Result<u64> {
+        keep_to_one_file(&sql)?;
         Ok(query(sql).execute(&mut self.0).await.map_err(classify)?.rows_affected())
     }
 
     async fn fetch(&mut self, sql: Sql, rows: &mut Rows) -> Result<()> {
+        keep_to_one_file(&sql)?;
         let mut stream = query(sql).fetch(&mut self.0);
         while let Some(row) = stream.try_next().await.map_err(classify)? {
             if !rows.wants_more() {
@@ -99,6 +105,17 @@ impl Driver for SqliteDriver {
         }
         Ok(())
     }
+}
+
+/// A post query is the user's own statement, and these would reach files that the worker does not allow.
+fn keep_to_one_file(sql: &Sql) -> Result<()> {
+    static NAMES_A_FILE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?is)^(?:[\s;\x{feff}]|--[^\n]*\n|/\*.*?\*/)*(?:attach|vacuum)\b").expect("the pattern is fixed")
+    });
+    if NAMES_A_FILE.is_match(&sql.text) {
+        return Err(Error::setup("a statement may not be ATTACH or VACUUM; correct post.query"));
+    }
+    Ok(())
 }
 
 /// Types belong to values here, not to columns.

@@ -22,9 +22,12 @@ fn client_config() -> ClientConfig {
 
 /// Runs one of Kafka's own tools, and returns all that it printed.
 pub async fn kafka_tool(class: &str, arguments: &[&str]) -> String {
+    kafka_tool_at(&server("KAFKA"), class, arguments).await
+}
+
+pub async fn kafka_tool_at(broker: &str, class: &str, arguments: &[&str]) -> String {
     let mut command = tokio::process::Command::new(repository("scripts/services/kafka"));
-    let output =
-        command.args(["tool", class, "--bootstrap-server", &server("KAFKA")]).args(arguments).output().await.unwrap();
+    let output = command.args(["tool", class, "--bootstrap-server", broker]).args(arguments).output().await.unwrap();
     String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
 }
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use database::{Db, Kind, OwnServer};
-pub use kafka::{Raw, Topic, Writer, kafka_tool};
+pub use kafka::{Raw, Topic, Writer, kafka_tool, kafka_tool_at};
 pub use proxy::{Link, Proxy};
 pub use registry::ScriptedRegistry;
 pub use worker::{Worker, rowferry};

@@ -23,8 +23,9 @@ pub struct Worker {
     pub url: String,
     pub folder: TempDir,
     pub arguments: Vec<String>,
+    pub variables: Vec<(&'static str, String)>,
+    pub http: reqwest::Client,
     process: Option<Child>,
-    http: reqwest::Client,
 }
 
 impl Worker {
@@ -50,13 +51,22 @@ impl Worker {
         let path = folder.path().join("worker.properties");
         std::fs::write(&path, properties).unwrap();
         let http = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
-        Self { id, url, folder, arguments: vec!["run".to_owned(), path.display().to_string()], process: None, http }
+        Self {
+            id,
+            url,
+            folder,
+            arguments: vec!["run".to_owned(), path.display().to_string()],
+            variables: Vec::new(),
+            http,
+            process: None,
+        }
     }
 
     /// In a zone that is neither UTC nor any database's, which must make no difference.
     pub fn spawn(&mut self) {
         let log = File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_rowferry"));
+        command.envs(self.variables.clone());
         self.process = Some(
             command.args(&self.arguments).env("TZ", "America/Denver").stdin(Stdio::null()).stderr(log).spawn().unwrap(),
         );

@@ -1,3 +1,5 @@
 //! The worker inside a Kafka stack: its API, its cluster and its security.
 
 mod cluster;
+mod door;
+mod kafka_security;

@@ -1,0 +1,164 @@
+//! How a client proves who it is, and whom it trusts: Java's settings, and what librdkafka needs for them.
+
+use std::sync::Arc;
+
+use super::jaas::Jaas;
+use super::oauth::{JAAS, TokenSettings, TokenSource};
+use super::tokens::Tokens;
+use crate::config::key_stores::{KeyStores, to_pem};
+use crate::config::{Reader, Settings, choice, settings};
+use crate::connector::{Error, Result};
+
+choice! {
+    pub enum Protocol {
+        Plaintext = "PLAINTEXT",
+        Ssl = "SSL",
+        SaslPlaintext = "SASL_PLAINTEXT",
+        SaslSsl = "SASL_SSL",
+    }
+}
+
+choice! {
+    pub enum Mechanism {
+        Plain = "PLAIN",
+        Scram256 = "SCRAM-SHA-256",
+        Scram512 = "SCRAM-SHA-512",
+        OAuthBearer = "OAUTHBEARER",
+    }
+}
+
+choice! {
+    pub enum NameCheck {
+        Https = "https",
+        Off = "none" | "",
+    }
+}
+
+settings! {
+    pub struct SecuritySettings {
+        /// `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
+        "security.protocol" protocol: Protocol = "PLAINTEXT",
+        /// `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER`.
+        "sasl.mechanism" mechanism: Option<Mechanism> = "",
+        /// The mechanism's login module, with its options.
+        "sasl.jaas.config" jaas: Option<Jaas> = "",
+        /// Empty turns off the check that a broker's certificate has the broker's name.
+        "ssl.endpoint.identification.algorithm" name_check: NameCheck = "https",
+    }
+}
+
+#[derive(Clone)]
+enum Login {
+    Password { mechanism: &'static str, user: String, password: String },
+    Token(Box<TokenSource>),
+}
+
+/// Settings that have been checked. No file has been read yet.
+#[derive(Clone, Default)]
+pub struct Security {
+    tls: Option<(KeyStores, NameCheck)>,
+    login: Option<Login>,
+}
+
+/// What is needed to make a client.
+pub struct Access {
+    pub native: Vec<(&'static str, String)>,
+    pub tokens: Option<Arc<Tokens>>,
+}
+
+impl Security {
+    pub fn read(reader: &mut Reader) -> Option<Self> {
+        let (settings, stores, tokens) =
+            (SecuritySettings::read(reader), KeyStores::read(reader), TokenSettings::read(reader));
+        let (settings, stores, tokens) = (settings?, stores?, tokens?);
+        let has_tls = matches!(settings.protocol, Protocol::Ssl | Protocol::SaslSsl);
+        let login = match settings.protocol {
+            Protocol::Plaintext | Protocol::Ssl => None,
+            Protocol::SaslPlaintext | Protocol::SaslSsl => {
+                Some(login(&settings, tokens).map_err(|(key, message)| reader.refuse(key, message)).ok()?)
+            }
+        };
+        Some(Self { tls: has_tls.then_some((stores, settings.name_check)), login })
+    }
+
+    /// Whether a key that would protect the link is left without effect by `security.protocol`.
+    pub fn ignores(&self, key: &str) -> bool {
+        let names_a_store =
+            key.starts_with("ssl.") && [".location", ".certificates", ".key"].iter().any(|end| key.ends_with(end));
+        names_a_store && self.tls.is_none() || key == "sasl.jaas.config" && self.login.is_none()
+    }
+
+    /// Each file that it would read, with the setting that names it.
+    pub fn files(&self) -> Vec<(&'static str, String)> {
+        let stores = self.tls.iter().flat_map(|(stores, _)| stores.files()).map(|(key, path)| (key, path.to_owned()));
+        let tokens = if let Some(Login::Token(source)) = &self.login { source.file() } else { None };
+        stores.chain(tokens).collect()
+    }
+
+    /// Reads the files, and starts to fetch tokens.
+    pub fn open(&self) -> Result<Access> {
+        let protocol = match (&self.login, &self.tls) {
+            (None, None) => "plaintext",
+            (None, Some(_)) => "ssl",
+            (Some(_), None) => "sasl_plaintext",
+            (Some(_), Some(_)) => "sasl_ssl",
+        };
+        let mut access = Access { native: vec![("security.protocol", protocol.to_owned())], tokens: None };
+        if let Some((stores, name_check)) = &self.tls {
+            access.native.extend(tls(stores, *name_check).map_err(Error::setup)?);
+        }
+        match self.login.clone() {
+            Some(Login::Password { mechanism, user, password }) => access.native.extend([
+                ("sasl.mechanisms", mechanism.to_owned()),
+                ("sasl.username", user),
+                ("sasl.password", password),
+            ]),
+            Some(Login::Token(source)) => {
+                access.native.push(("sasl.mechanisms", "OAUTHBEARER".to_owned()));
+                access.tokens = Some(Tokens::start(*source)?);
+            }
+            None => {}
+        }
+        Ok(access)
+    }
+}
+
+fn login(settings: &SecuritySettings, tokens: TokenSettings) -> Result<Login, (&'static str, String)> {
+    let required = "SASL needs this: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER. Kerberos is not supported";
+    let (mechanism, module) = match settings.mechanism.ok_or(("sasl.mechanism", required.to_owned()))? {
+        Mechanism::Plain => ("PLAIN", "PlainLoginModule"),
+        Mechanism::Scram256 => ("SCRAM-SHA-256", "ScramLoginModule"),
+        Mechanism::Scram512 => ("SCRAM-SHA-512", "ScramLoginModule"),
+        Mechanism::OAuthBearer => ("OAUTHBEARER", "OAuthBearerLoginModule"),
+    };
+    let mut options = match settings.jaas.clone() {
+        Some(jaas) if jaas.module == module => jaas.options,
+        Some(_) => return Err((JAAS, format!("{mechanism} needs the login module {module}"))),
+        None => Default::default(),
+    };
+    if settings.mechanism == Some(Mechanism::OAuthBearer) {
+        return TokenSource::new(tokens, options).map(|source| Login::Token(Box::new(source)));
+    }
+    let mut take = |name: &str| options.remove(name).filter(|value| !value.is_empty() && !value.contains('\0'));
+    match (take("username"), take("password")) {
+        (Some(user), Some(password)) if options.is_empty() => Ok(Login::Password { mechanism, user, password }),
+        _ => Err((JAAS, format!("{mechanism} needs {module} with a username and a password, and no other option"))),
+    }
+}
+
+fn tls(stores: &KeyStores, name_check: NameCheck) -> Result<Vec<(&'static str, String)>, String> {
+    let check = if name_check == NameCheck::Https { "https" } else { "none" };
+    let mut native = vec![("ssl.endpoint.identification.algorithm", check.to_owned())];
+    native.push(match stores.authorities()? {
+        Some(authorities) => ("ssl.ca.pem", to_pem(&authorities)),
+        // Our own build of OpenSSL does not know where this system keeps them.
+        None => ("ssl.ca.location", "probe".to_owned()),
+    });
+    if let Some(identity) = stores.identity()? {
+        let key =
+            identity.key.private_key_to_pem_pkcs8().map_err(|_| "ssl.keystore.location: its key cannot be used")?;
+        native.push(("ssl.key.pem", String::from_utf8_lossy(&key).into_owned()));
+        native.push(("ssl.certificate.pem", to_pem(&identity.chain)));
+    }
+    Ok(native)
+}
