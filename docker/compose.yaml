@@ -1,6 +1,6 @@
-# Kafka, PostgreSQL and rowferry with the example connectors. For trying it out: nothing here has a password.
+# Kafka, PostgreSQL and rowferry with the example connectors. For trying it out: only the API has a password.
 #
-#   docker compose -f docker/compose.yaml up --build
+#   ROWFERRY_USER=admin:a-password docker compose -f docker/compose.yaml up --build
 name: rowferry
 
 services:
@@ -37,7 +37,9 @@ services:
     environment:
       CONNECT_BOOTSTRAP_SERVERS: kafka:9092
       CONNECT_LISTENERS: http://0.0.0.0:8083
-      CONNECT_LISTENERS_ALLOW_UNAUTHENTICATED: "true"
+      CONNECT_LISTENERS_ADMIN_USERS: ${ROWFERRY_USER:?set it to name:password}
+      # A container that is made again has another host name, and would wait for its old self to time out.
+      CONNECT_GROUP_INSTANCE_ID: worker-1
     ports:
       - 127.0.0.1:8083:8083
     volumes:

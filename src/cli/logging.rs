@@ -3,9 +3,11 @@
 use std::io::{IsTerminal, Write};
 
 use clap::ValueEnum;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, fmt, reload};
 
 use crate::config::secrets;
+use crate::worker::loggers;
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum LogFormat {
@@ -14,12 +16,15 @@ pub enum LogFormat {
 }
 
 pub fn start(format: LogFormat, default_filter: &str) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default_filter));
-    let builder = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| Scrubbed);
+    let given = std::env::var("RUST_LOG").ok().filter(|directives| EnvFilter::try_new(directives).is_ok());
+    let directives = given.as_deref().unwrap_or(default_filter);
+    let (filter, handle) = reload::Layer::new(EnvFilter::new(directives));
+    let (filtered, writer) = (tracing_subscriber::registry().with(filter), fmt::layer().with_writer(|| Scrubbed));
     match format {
-        LogFormat::Text => builder.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => builder.json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Text => filtered.with(writer.with_target(false).with_ansi(std::io::stderr().is_terminal())).init(),
+        LogFormat::Json => filtered.with(writer.json().flatten_event(true).with_span_list(false)).init(),
     }
+    loggers::install(directives, move |directives| drop(handle.reload(EnvFilter::new(directives))));
 }
 
 /// Each write is one whole entry.

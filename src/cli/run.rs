@@ -14,7 +14,7 @@ use crate::connector::Class;
 use crate::http::{self, WorkerCell};
 use crate::kafka::Tuning;
 use crate::worker::access::Listener;
-use crate::worker::{Definition, Refusal, Save, Worker, WorkerConfig};
+use crate::worker::{Definition, Refusal, Save, TargetState, Worker, WorkerConfig};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,27 +38,26 @@ pub async fn run(arguments: Arguments) -> Result<(), Failure> {
 }
 
 /// Checks every file before anything starts.
-fn read_files(paths: &[PathBuf]) -> Result<(WorkerConfig, Vec<Properties>), Failure> {
-    let is_json = |path: &&PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-    let first = paths.first().filter(|path| !is_json(path)).map(|path| files::read_properties(path)).transpose()?;
-    let properties = first.filter(|properties| !properties.contains_key("connector.class"));
+fn read_files(paths: &[PathBuf]) -> Result<(WorkerConfig, Vec<(Properties, TargetState)>), Failure> {
+    let first = paths.first().map(|path| files::read_connector(path)).transpose()?;
+    let properties = first.filter(|first| !first.contains_key("connector.class") && !first.contains_key("name"));
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let config = WorkerConfig::read(properties.as_ref().unwrap_or(&Properties::new()), variables)
         .map_err(|problems| format!("the worker's {problems}"))?;
 
-    let mut connectors: Vec<Properties> = Vec::new();
+    let mut connectors: Vec<(Properties, TargetState)> = Vec::new();
     for path in &paths[usize::from(properties.is_some())..] {
-        let connector = files::read_connector(path)?;
-        let name = Definition::read(&connector, &config)
-            .map_err(|problems| format!("{}: the connector's {problems}", path.display()))?
-            .name;
-        if connectors.iter().any(|earlier| earlier.get("name").is_some_and(|other| other.trim() == name)) {
+        let mut connector = files::read_connector(path)?;
+        let (state, name) = TargetState::take_initial(&mut connector)
+            .and_then(|state| Ok((state, Definition::read(&connector, &config)?.name)))
+            .map_err(|problems| format!("{}: the connector's {problems}", path.display()))?;
+        if connectors.iter().any(|(earlier, _)| earlier.get("name").is_some_and(|other| other.trim() == name)) {
             return Err(
                 format!("{}: an earlier file also has a connector named {name:?}; rename one", path.display()).into()
             );
         }
-        connectors.push(connector);
+        connectors.push((connector, state));
     }
     Ok((config, connectors))
 }
@@ -84,7 +83,11 @@ pub struct Server {
 
 impl Server {
     /// Waits for Kafka as long as it takes.
-    pub async fn start(config: WorkerConfig, tuning: Tuning, connectors: Vec<Properties>) -> Result<Self, Failure> {
+    pub async fn start(
+        config: WorkerConfig,
+        tuning: Tuning,
+        connectors: Vec<(Properties, TargetState)>,
+    ) -> Result<Self, Failure> {
         let Listener { address, is_https } = config.access.listener();
         let cannot_listen = |error| format!("cannot listen on {address}: {error}; set listeners to another address");
         let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
@@ -104,8 +107,8 @@ impl Server {
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
-        for connector in connectors {
-            worker.save(connector, Save::NewOrReplace).await.map_err(|refusal| match refusal {
+        for (connector, state) in connectors {
+            worker.save(connector, Save::NewOrReplace(state)).await.map_err(|refusal| match refusal {
                 Refusal::Invalid(problems) => format!("a connector's {problems}"),
                 Refusal::Failed(error) => error.message,
                 other => format!("a connector was refused: {other:?}"),

@@ -9,6 +9,8 @@ use super::Properties;
 
 const MOST_FILE_BYTES: u64 = 1 << 20;
 pub const MOST_KEYS: usize = 10_000;
+/// It travels with a config, but is no part of it.
+pub const INITIAL_STATE: &str = "initial_state";
 
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
@@ -38,17 +40,18 @@ fn parse_properties(text: &str) -> Result<Properties, String> {
     let mut properties = Properties::new();
     java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
         .read_into(|key, value| drop(properties.insert(key, value)))
-        .map_err(|error| error.to_string())?;
+        .map_err(|error| error.to_string().replace("line_number =", "line"))?;
     Ok(properties)
 }
 
-/// A connector's config, with its name under `name`.
+/// A connector's config in either form, with its name under `name`. A worker's reads the same way.
 pub fn read_connector(path: &Path) -> Result<Properties, String> {
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("properties")) {
-        return read_properties(path);
-    }
-    let read = || connector_from_json(parse_json(read_text(path)?.as_bytes())?);
-    read().map_err(|error| format!("{}: {error}", path.display()))
+    let has = |extension: &str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension));
+    let read = |text: String| match has("json") || text.trim_start().starts_with('{') {
+        true => connector_from_json(parse_json(text.as_bytes())?),
+        false => parse_properties(&text),
+    };
+    read_text(path).and_then(read).map_err(|error| format!("{}: {error}", path.display()))
 }
 
 pub fn parse_json(bytes: &[u8]) -> Result<Json, String> {
@@ -62,6 +65,9 @@ pub fn parse_json(bytes: &[u8]) -> Result<Json, String> {
 pub fn connector_from_json(mut json: Json) -> Result<Properties, String> {
     let Some(config) = json.get_mut("config").map(Json::take) else { return flat_from_json(json) };
     let mut properties = flat_from_json(config)?;
+    if let Some(state) = json.get(INITIAL_STATE).filter(|state| !state.is_null()) {
+        properties.insert(INITIAL_STATE.to_owned(), state.as_str().unwrap_or_default().to_owned());
+    }
     if let Some(name) = json.get("name").filter(|name| !name.is_null()) {
         name_connector(&mut properties, name.as_str().ok_or("the connector's name must be a string")?.trim())?;
     }
@@ -76,6 +82,13 @@ pub fn name_connector(properties: &mut Properties, name: &str) -> Result<(), Str
         }
         _ => Ok(()),
     }
+}
+
+/// Sets the keys of a flat config, and removes those that are null.
+pub fn patch(properties: &mut Properties, changes: &Json) -> Result<(), String> {
+    properties.extend(flat_from_json(changes.clone())?);
+    properties.retain(|key, _| !changes.get(key).is_some_and(Json::is_null));
+    Ok(())
 }
 
 fn flat_from_json(json: Json) -> Result<Properties, String> {
@@ -110,6 +123,7 @@ mod tests {
     #[test]
     fn a_syntax_error_names_its_line() {
         assert!(parse_json(b"{\n\"a\": 1,\n}").unwrap_err().contains("line 3"));
+        assert!(parse_properties("a=1\r\n\r\nb=C:\\users").unwrap_err().contains("line 3"));
     }
 
     #[test]

@@ -17,7 +17,7 @@ pub use declare::{Declaration, Settings};
 pub(crate) use parse::choice;
 pub use parse::{Parse, Secret, split_list};
 pub use paths::AllowedPaths;
-pub use reader::{Reader, nearest};
+pub use reader::{Asked, Reader, nearest};
 
 /// A config as the user gave it.
 pub type Properties = BTreeMap<String, String>;

@@ -6,6 +6,8 @@ use std::time::Duration;
 pub trait Parse: Sized {
     /// Whether spaces around the value are part of it.
     const KEEPS_SPACES: bool = false;
+    /// What Kafka Connect calls this type.
+    const KIND: &str = "STRING";
 
     /// The error says what is wrong and what is expected. It never repeats text that may be secret.
     fn parse(text: &str) -> Result<Self, String>;
@@ -18,6 +20,8 @@ impl Parse for String {
 }
 
 impl Parse for bool {
+    const KIND: &str = "BOOLEAN";
+
     fn parse(text: &str) -> Result<Self, String> {
         text.to_ascii_lowercase().parse().map_err(|_| format!("{text:?} is neither true nor false"))
     }
@@ -31,18 +35,24 @@ fn whole_number(text: &str, least: usize) -> Result<usize, String> {
 }
 
 impl Parse for usize {
+    const KIND: &str = "INT";
+
     fn parse(text: &str) -> Result<Self, String> {
         whole_number(text, 0)
     }
 }
 
 impl Parse for NonZeroUsize {
+    const KIND: &str = "INT";
+
     fn parse(text: &str) -> Result<Self, String> {
         Ok(Self::new(whole_number(text, 1)?).unwrap_or(Self::MIN))
     }
 }
 
 impl Parse for Duration {
+    const KIND: &str = "LONG";
+
     fn parse(text: &str) -> Result<Self, String> {
         const TEN_YEARS: u64 = 10 * 366 * 86_400_000;
         let millis = text.parse().ok().filter(|millis| *millis <= TEN_YEARS);
@@ -54,6 +64,7 @@ impl Parse for Duration {
 
 impl<T: Parse> Parse for Option<T> {
     const KEEPS_SPACES: bool = T::KEEPS_SPACES;
+    const KIND: &str = T::KIND;
 
     fn parse(text: &str) -> Result<Self, String> {
         if text.is_empty() { Ok(None) } else { T::parse(text).map(Some) }
@@ -61,6 +72,8 @@ impl<T: Parse> Parse for Option<T> {
 }
 
 impl<T: Parse> Parse for Vec<T> {
+    const KIND: &str = "LIST";
+
     fn parse(text: &str) -> Result<Self, String> {
         split_list(text, ',').map(T::parse).collect()
     }
@@ -98,6 +111,7 @@ impl fmt::Debug for Secret {
 
 impl Parse for Secret {
     const KEEPS_SPACES: bool = true;
+    const KIND: &str = "PASSWORD";
 
     fn parse(text: &str) -> Result<Self, String> {
         Ok(Self(text.to_owned()))

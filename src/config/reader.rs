@@ -1,7 +1,16 @@
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::{AllowedPaths, Declaration, Parse, Problem, Problems, Properties};
+
+/// A setting that was asked for, under its whole key.
+pub struct Asked {
+    pub key: String,
+    pub kind: &'static str,
+    pub default: Option<&'static str>,
+    pub doc: &'static str,
+}
 
 /// Reads one config, and gathers every problem instead of stopping at the first.
 pub struct Reader<'a> {
@@ -10,16 +19,22 @@ pub struct Reader<'a> {
     known: BTreeSet<String>,
     problems: Vec<Problem>,
     allowed_paths: Option<&'a AllowedPaths>,
+    asked: Option<&'a RefCell<Vec<Asked>>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(properties: &'a Properties) -> Self {
-        Self { properties, known: BTreeSet::new(), problems: Vec::new(), allowed_paths: None }
+        Self { properties, known: BTreeSet::new(), problems: Vec::new(), allowed_paths: None, asked: None }
     }
 
     /// For a config that comes from outside.
     pub fn confined_to(self, allowed_paths: &'a AllowedPaths) -> Self {
         Self { allowed_paths: Some(allowed_paths), ..self }
+    }
+
+    /// Adds each declared setting to `asked` as it is read.
+    pub fn noting(self, asked: &'a RefCell<Vec<Asked>>) -> Self {
+        Self { asked: Some(asked), ..self }
     }
 
     /// Whether this config may name the file.
@@ -38,6 +53,14 @@ impl<'a> Reader<'a> {
         self.known.extend(keys.iter().cloned());
         let given = keys.iter().find_map(|key| Some((key, self.properties.get(key)?.as_str())));
         let (key, text) = given.unwrap_or((keys.last()?, declared.default.unwrap_or_default()));
+        if let Some(asked) = self.asked {
+            asked.borrow_mut().push(Asked {
+                key: key.clone(),
+                kind: T::KIND,
+                default: declared.default,
+                doc: declared.doc,
+            });
+        }
         let text = if T::KEEPS_SPACES { text } else { text.trim() };
         if declared.default.is_none() && text.trim_matches([',', ' ']).is_empty() {
             self.refuse(key, format!("this setting is required. {}", declared.doc.trim()));

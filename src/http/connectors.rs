@@ -1,45 +1,67 @@
 //! `/connectors` and all below it.
 
+use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post, put};
-use axum::{Json, Router};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
-use super::reply::{ApiError, JsonBody};
-use super::{Current, VERSION, WorkerCell};
+use super::reply::{ApiError, JsonBody, Parameters, Reply, undisturbed};
+use super::route::Route;
+use super::{Current, VERSION};
 use crate::config::{Properties, files, secrets};
 use crate::worker::{Refusal, Removal, Save, State, Stored, TargetState, TaskStatus, Worker, lag};
 
-type Reply<T = Json<Value>> = Result<T, ApiError>;
 type View = fn(&Worker, &Stored) -> Value;
-type Parameters = Query<Vec<(String, String)>>;
 
-pub fn routes() -> Router<WorkerCell> {
-    let set_state = |state, code| put(move |worker, name| change_state(worker, name, state, code));
-    Router::new()
-        .route("/connectors", get(list).post(create))
-        .route("/connectors/", get(list).post(create))
-        .route("/connectors/{name}", get(read).delete(delete))
-        .route("/connectors/{name}/config", get(read_config).put(put_config))
-        .route("/connectors/{name}/status", get(read_status))
-        .route("/connectors/{name}/lag", get(read_lag))
-        .route("/connectors/{name}/pause", set_state(TargetState::Paused, StatusCode::ACCEPTED))
-        .route("/connectors/{name}/resume", set_state(TargetState::Running, StatusCode::ACCEPTED))
-        .route("/connectors/{name}/stop", set_state(TargetState::Stopped, StatusCode::NO_CONTENT))
-        .route("/connectors/{name}/restart", post(restart))
-        .route("/connectors/{name}/retry", post(retry))
-        .route("/connectors/{name}/refresh", post(refresh))
-        .route("/connectors/{name}/tasks", get(read_tasks))
-        .route("/connectors/{name}/tasks/{number}/status", get(read_task_status))
-        .route("/connectors/{name}/tasks/{number}/restart", post(restart_task))
+pub fn routes() -> Vec<Route> {
+    let set_state = |path, state, code: StatusCode, summary| {
+        Route::put(path, move |worker, name| change_state(worker, name, state, code), summary)
+            .gives_nothing(code.as_u16())
+    };
+    vec![
+        Route::get("/connectors", list, "List the connectors")
+            .query("expand", "string", "`status` or `info`; it may be given twice")
+            .gives(200, "Connectors"),
+        Route::post("/connectors", create, "Create a connector").takes("NewConnector").gives(201, "Connector"),
+        Route::get("/connectors/{name}", read, "Read a connector").gives(200, "Connector"),
+        Route::delete("/connectors/{name}", delete, "Delete a connector")
+            .query("purge", "boolean", "Also remove a source's triggers and publishing tables")
+            .query("force", "boolean", "Purge even if rows are waiting")
+            .gives_nothing(204),
+        Route::get("/connectors/{name}/config", read_config, "Read a config").gives(200, "Config"),
+        Route::put("/connectors/{name}/config", put_config, "Create a connector, or replace its config")
+            .takes("Config")
+            .gives(200, "Connector")
+            .gives(201, "Connector"),
+        Route::patch("/connectors/{name}/config", patch_config, "Change some keys; null removes one")
+            .takes("Config")
+            .gives(200, "Connector"),
+        Route::get("/connectors/{name}/status", read_status, "Read the states").gives(200, "Status"),
+        Route::get("/connectors/{name}/lag", read_lag, "Measure the backlog").gives(200, "Lag"),
+        set_state("/connectors/{name}/pause", TargetState::Paused, StatusCode::ACCEPTED, "Pause a connector"),
+        set_state("/connectors/{name}/resume", TargetState::Running, StatusCode::ACCEPTED, "Resume a connector"),
+        set_state("/connectors/{name}/stop", TargetState::Stopped, StatusCode::NO_CONTENT, "Stop a connector"),
+        Route::post("/connectors/{name}/restart", restart, "Restart a connector's tasks")
+            .query("includeTasks", "boolean", "Answer with the states")
+            .query("onlyFailed", "boolean", "Restart only the tasks that have failed")
+            .gives(202, "Status")
+            .gives_nothing(204),
+        Route::post("/connectors/{name}/retry", retry, "Publish a source's failed rows again").gives(200, "Retried"),
+        Route::post("/connectors/{name}/refresh", refresh, "Read the tables anew, and wait for that")
+            .gives(200, "Status"),
+        Route::get("/connectors/{name}/tasks", read_tasks, "List the tasks").gives(200, "Tasks"),
+        Route::get("/connectors/{name}/tasks/{number}/status", read_task_status, "Read a task's state")
+            .gives(200, "TaskStatus"),
+        Route::post("/connectors/{name}/tasks/{number}/restart", restart_task, "Restart a task").gives_nothing(204),
+    ]
 }
 
-fn refused(name: &str) -> impl Fn(Refusal) -> ApiError {
+pub fn refused(name: &str) -> impl Fn(Refusal) -> ApiError {
     move |refusal| match refusal {
         Refusal::Invalid(problems) => problems.into(),
+        Refusal::BadRequest(reason) => ApiError::bad_request(reason),
         Refusal::Exists => ApiError::new(StatusCode::CONFLICT, format!("Connector {name} already exists")),
         Refusal::NotFound => ApiError::not_found(format!("Connector {name} not found")),
         Refusal::Conflict(reason) => ApiError::new(StatusCode::CONFLICT, reason),
@@ -47,7 +69,7 @@ fn refused(name: &str) -> impl Fn(Refusal) -> ApiError {
     }
 }
 
-fn find(worker: &Worker, name: &str) -> Reply<Stored> {
+pub fn find(worker: &Worker, name: &str) -> Reply<Stored> {
     worker.connector(name).map_err(refused(name))
 }
 
@@ -78,11 +100,14 @@ fn task_status((number, status): &(u32, TaskStatus)) -> Value {
 }
 
 fn status(worker: &Worker, stored: &Stored) -> Value {
-    let mut connector = json!({"state": stored.state, "worker_id": worker.worker_id(), "version": VERSION});
+    let statuses = worker.statuses(&stored.name);
+    // A connector runs nowhere but in its tasks.
+    let worker_id = statuses.first().map_or(worker.worker_id(), |(_, status)| &status.worker_id);
+    let mut connector = json!({"state": stored.state, "worker_id": worker_id, "version": VERSION});
     if let Err(problems) = worker.services.definition(stored) {
         (connector["state"], connector["trace"]) = (json!(State::Failed), format!("Connector {problems}").into());
     }
-    let tasks: Vec<Value> = worker.statuses(&stored.name).iter().map(task_status).collect();
+    let tasks: Vec<Value> = statuses.iter().map(task_status).collect();
     json!({"name": stored.name, "connector": connector, "tasks": tasks, "type": direction(worker, stored)})
 }
 
@@ -104,17 +129,13 @@ async fn list(Current(worker): Current, Query(parameters): Parameters) -> Reply 
     Ok(Json(connectors.iter().map(|stored| (stored.name.clone(), expand(stored))).collect()))
 }
 
-async fn create(Current(worker): Current, JsonBody(mut body): JsonBody) -> Reply<Response> {
-    let state = body.as_object_mut().and_then(|body| body.remove("initial_state")).filter(|state| !state.is_null());
-    let state =
-        state.map(|state| serde_json::from_value(state.as_str().unwrap_or_default().to_uppercase().into())).transpose();
-    let state = state.map_err(|_| ApiError::bad_request("initial_state must be RUNNING, PAUSED or STOPPED"))?;
-    save(
-        &worker,
-        files::connector_from_json(body).map_err(ApiError::bad_request)?,
-        Save::New(state.unwrap_or_default()),
-    )
-    .await
+async fn create(Current(worker): Current, JsonBody(body): JsonBody) -> Reply<Response> {
+    save(&worker, files::connector_from_json(body).map_err(ApiError::bad_request)?, Save::New).await
+}
+
+async fn patch_config(Current(worker): Current, Path(name): Path<String>, JsonBody(body): JsonBody) -> Reply {
+    worker.patch(&name, &body).await.map_err(refused(&name))?;
+    Ok(Json(info(&worker, &find(&worker, &name)?)))
 }
 
 async fn put_config(Current(worker): Current, Path(name): Path<String>, JsonBody(body): JsonBody) -> Reply<Response> {
@@ -123,7 +144,8 @@ async fn put_config(Current(worker): Current, Path(name): Path<String>, JsonBody
     save(&worker, config, Save::NewOrReplace).await
 }
 
-async fn save(worker: &Worker, config: Properties, how: Save) -> Reply<Response> {
+async fn save(worker: &Worker, mut config: Properties, how: fn(TargetState) -> Save) -> Reply<Response> {
+    let how = how(TargetState::take_initial(&mut config)?);
     let name = config.get("name").map_or("", |name| name.trim()).to_owned();
     let is_new = worker.save(config, how).await.map_err(refused(&name))?;
     let stored = find(worker, &name)?;
@@ -179,9 +201,8 @@ async fn delete(
     } else {
         Removal::KeepCapture
     };
-    // On a task of its own, so that a client that hangs up cannot leave it half done.
-    let removing = tokio::spawn(async move { worker.delete(&name, removal).await.map_err(refused(&name)) });
-    removing.await.map_err(crate::connector::Error::from)?.map(|()| StatusCode::NO_CONTENT)
+    undisturbed(async move { worker.delete(&name, removal).await.map_err(refused(&name)) }).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn retry(Current(worker): Current, Path(name): Path<String>) -> Reply {

@@ -2,16 +2,21 @@
 
 mod connectors;
 mod door;
+mod loggers;
+mod offsets;
+mod openapi;
+mod plugins;
 mod registry;
 mod reply;
+mod route;
 mod tls;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
+use axum::extract::{DefaultBodyLimit, FromRequestParts, Request, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::routing::get;
+
 use axum::{Json, Router, middleware};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -21,6 +26,7 @@ use tokio::net::TcpListener;
 use crate::worker::Worker;
 use crate::worker::access::Access;
 use reply::ApiError;
+use route::Route;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The release of Kafka Connect whose API this follows. Clients choose their calls by it.
@@ -66,16 +72,44 @@ pub fn serve(listener: TcpListener, worker: WorkerCell, access: &Access) -> Resu
     })
 }
 
+/// All but the registry's. A file's routes that are added here are served and documented.
+fn routes() -> Vec<Route> {
+    let own = vec![
+        Route::get("/", root, "Read the versions and the cluster's id").gives(200, "Server"),
+        Route::get("/health", health, "Ask whether the worker can work")
+            .gives(200, "Health")
+            .gives(500, "Health")
+            .gives(503, "Health"),
+    ];
+    [own, connectors::routes(), offsets::routes(), plugins::routes(), loggers::routes(), openapi::routes()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+fn api() -> Router<WorkerCell> {
+    let add = |router: Router<WorkerCell>, route: Route| router.route(route.about.path, route.handler);
+    routes().into_iter().fold(Router::new(), add).nest("/registry", registry::routes())
+}
+
 fn router(worker: WorkerCell, access: &Access) -> Router {
-    Router::new()
-        .route("/", get(root))
-        .route("/health", get(health))
-        .merge(connectors::routes())
-        .nest("/registry", registry::routes())
+    let guarded = api()
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
         .layer(middleware::from_fn_with_state(Arc::new(access.clone()), door::admit))
         .layer(middleware::map_response(reply::errors_as_json))
-        .with_state(worker)
+        .with_state(worker);
+    // A router's own layers run after it has chosen the route.
+    Router::new().fallback_service(guarded).layer(middleware::map_request(without_trailing_slash))
+}
+
+/// Kafka Connect takes every path with or without one.
+async fn without_trailing_slash(mut request: Request) -> Request {
+    let uri = request.uri();
+    let shorter = uri.path().strip_suffix('/').filter(|path| !path.is_empty());
+    if let Some(Ok(uri)) = shorter.map(|path| format!("{path}?{}", uri.query().unwrap_or_default()).parse()) {
+        *request.uri_mut() = uri;
+    }
+    request
 }
 
 async fn root(Started(worker): Started) -> Json<Value> {

@@ -2,13 +2,16 @@
 
 use axum::Json;
 use axum::body::Bytes;
-use axum::extract::{FromRequest, Request};
+use axum::extract::{FromRequest, Query, Request};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use crate::config::{Problems, files, secrets};
 use crate::connector::Error;
+
+pub type Reply<T = Json<Value>> = Result<T, ApiError>;
+pub type Parameters = Query<Vec<(String, String)>>;
 
 pub struct ApiError {
     status: StatusCode,
@@ -52,6 +55,11 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         (self.status, Json(self.body)).into_response()
     }
+}
+
+/// Runs a change on a task of its own, so that a client that hangs up cannot leave it half done.
+pub async fn undisturbed(change: impl Future<Output = Reply<()>> + Send + 'static) -> Reply<()> {
+    tokio::spawn(change).await.map_err(Error::from)?
 }
 
 fn is_json(content_type: Option<&header::HeaderValue>) -> bool {

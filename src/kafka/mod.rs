@@ -6,6 +6,7 @@ mod cluster;
 mod contexts;
 mod errors;
 pub mod group;
+mod group_offsets;
 mod jaas;
 mod log;
 mod membership;
@@ -21,6 +22,7 @@ mod transactions;
 
 pub use clients::{ClientSettings, Clients, OverridePolicy, Role};
 pub use cluster::{Cluster, Tuning, blocking};
+pub use group_offsets::{GroupOffsets, Position};
 pub use log::{Entry, Horizon, Log};
 pub use membership::{Enrolment, Holding, Membership, Slots};
 pub use native::partition_for;

@@ -14,7 +14,7 @@ use rdkafka::{ClientContext, TopicPartitionList};
 use super::TopicInfo;
 use super::errors::by_code;
 use super::oauth::Token;
-use crate::connector::{Error, Fault, Result};
+use crate::connector::{Error, Fault, Partition, Result};
 use crate::record::Header;
 
 /// Frees a librdkafka object when dropped.
@@ -196,6 +196,45 @@ pub fn describe_group<C: ClientContext>(client: &Client<C>, name: &str, timeout:
                 == sys::rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_STABLE,
             members: (0..sys::rd_kafka_ConsumerGroupDescription_member_count(group)).map(member).collect(),
         })
+    }
+}
+
+/// Every offset of a group, with its metadata. `rdkafka` gives only those of partitions that are named.
+pub fn list_offsets<C: ClientContext>(
+    client: &Client<C>,
+    name: &str,
+    timeout: Duration,
+) -> Result<Vec<(Partition, i64, Vec<u8>)>> {
+    let owned = c_string(name)?;
+    // SAFETY: the request outlives its call, and all that is read from the event is copied before it is freed.
+    unsafe {
+        let mut request = Owned(
+            sys::rd_kafka_ListConsumerGroupOffsets_new(owned.as_ptr(), ptr::null()),
+            sys::rd_kafka_ListConsumerGroupOffsets_destroy,
+        );
+        let event = ask(client, "offsets", timeout, |handle, options, queue| {
+            sys::rd_kafka_ListConsumerGroupOffsets(handle, &mut request.0, 1, options, queue)
+        })?;
+        let result = sys::rd_kafka_event_ListConsumerGroupOffsets_result(event.0).as_ref();
+        let mut count = 0;
+        let groups = result.map(|result| sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count));
+        let group = *groups.filter(|_| count == 1).ok_or_else(|| unanswered("offsets"))?;
+        let check = |code: RDKafkaErrorCode| match code {
+            RDKafkaErrorCode::NoError => Ok(()),
+            code => Err(by_code(code, &format!("group {name}: {code}"))),
+        };
+        check(sys::rd_kafka_error_code(sys::rd_kafka_group_result_error(group)).into())?;
+        let read = |element: &sys::rd_kafka_topic_partition_t| {
+            check(element.err.into())?;
+            let metadata = (!element.metadata.is_null())
+                .then(|| slice::from_raw_parts(element.metadata.cast(), element.metadata_size).to_vec());
+            Ok((
+                Partition { topic: text(element.topic).into(), number: element.partition },
+                element.offset,
+                metadata.unwrap_or_default(),
+            ))
+        };
+        elements(sys::rd_kafka_group_result_partitions(group)).iter().map(read).collect()
     }
 }
 

@@ -8,14 +8,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::TaskId;
+use super::loggers::Level;
 
-use crate::config::Properties;
+use crate::config::{Problems, Properties, files};
 use crate::connector::Result;
 use crate::kafka::{Entry, Horizon, Log};
 
 const CONFIG: &str = "config:";
 const STATE: &str = "state:";
 const DEAL: &str = "deal:";
+const LOGGER: &str = "logger:";
 /// These two go on with `<name>:<task>`.
 const RESTART: &str = "restart:";
 const SLOT: &str = "slot:";
@@ -34,6 +36,15 @@ pub enum TargetState {
     Running,
     Paused,
     Stopped,
+}
+
+impl TargetState {
+    /// Takes from a config the state that its connector is to be created in.
+    pub fn take_initial(config: &mut Properties) -> Result<Self, Problems> {
+        let Some(state) = config.remove(files::INITIAL_STATE) else { return Ok(Self::Running) };
+        serde_json::from_value(state.trim().to_uppercase().into())
+            .map_err(|_| Problems::one(files::INITIAL_STATE, "this must be RUNNING, PAUSED or STOPPED"))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -145,6 +156,18 @@ impl ConfigStore {
 
     pub async fn put_deal(&self, name: &str, deal: &Deal) -> Result<()> {
         self.log.put(&format!("{DEAL}{name}"), deal).await
+    }
+
+    /// The levels that were set at `offset` or later, oldest first.
+    pub fn levels_from(&self, offset: i64) -> Result<Vec<Entry<Level>>> {
+        let mut levels = self.log.entries::<Level>(LOGGER)?;
+        levels.retain(|entry| entry.offset >= offset);
+        levels.sort_by_key(|entry| entry.offset);
+        Ok(levels.into_iter().map(|entry| Entry { key: entry.key[LOGGER.len()..].to_owned(), ..entry }).collect())
+    }
+
+    pub async fn put_level(&self, logger: &str, level: Level) -> Result<()> {
+        self.log.put(&format!("{LOGGER}{logger}"), &level).await
     }
 
     pub async fn remove(&self, Stored { name, restarts, slots, .. }: &Stored) -> Result<()> {

@@ -1,17 +1,18 @@
 //! From a connector's config to the connector.
 
+use std::cell::RefCell;
 use std::num::NonZeroUsize;
 
 use super::WorkerConfig;
 use super::settings::CreationSettings;
 use crate::config::providers::Author;
-use crate::config::{Parse, Problems, Properties, Reader, Settings, nearest, settings};
+use crate::config::{Asked, Parse, Problems, Properties, Reader, Settings, nearest, settings};
 use crate::connector::{Connector, Direction, Plugin};
 use crate::convert::Converters;
 use crate::kafka::{Clients, TopicName, TopicSpec};
 use crate::{publication, query, subscription};
 
-const PLUGINS: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
+pub(super) const PLUGINS: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
 const MOST_TASKS: usize = 256;
 
 settings! {
@@ -78,11 +79,23 @@ pub struct Definition {
 
 impl Definition {
     pub fn read(properties: &Properties, worker: &WorkerConfig) -> Result<Self, Problems> {
-        worker.providers.fill_and(properties, Author::Connector, |filled| Self::read_filled(filled, worker))
+        Self::read_noting(properties, worker, &RefCell::default())
     }
 
-    fn read_filled(properties: &Properties, worker: &WorkerConfig) -> Result<Self, Problems> {
-        let mut reader = Reader::new(properties).confined_to(&worker.access.allowed_paths);
+    pub(super) fn read_noting(
+        properties: &Properties,
+        worker: &WorkerConfig,
+        asked: &RefCell<Vec<Asked>>,
+    ) -> Result<Self, Problems> {
+        worker.providers.fill_and(properties, Author::Connector, |filled| Self::read_filled(filled, worker, asked))
+    }
+
+    fn read_filled(
+        properties: &Properties,
+        worker: &WorkerConfig,
+        asked: &RefCell<Vec<Asked>>,
+    ) -> Result<Self, Problems> {
+        let mut reader = Reader::new(properties).confined_to(&worker.access.allowed_paths).noting(asked);
         let settings = ConnectorSettings::read(&mut reader);
         let class = settings.as_ref().map(|settings| settings.class).or_else(|| reader.peek(&[""], "connector.class"));
         let Some(plugin) = class.map(|class| PLUGINS[class.0]) else {

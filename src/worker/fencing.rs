@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
+use super::Services;
 use super::configs::Deal;
 use super::runner::Runner;
 use crate::connector::{Fault, Result};
 use crate::kafka::TransactionalProducer;
+
+pub fn transactional_id(services: &Services, connector: &str, task: u32) -> String {
+    format!("{}-{connector}-{task}", services.config.group())
+}
 
 /// It blocks. A new config may deal the work out differently, so where there are or were several tasks,
 /// the first fences them all, and the others wait for its word that it has.
@@ -17,7 +22,7 @@ pub async fn fence(
     let fence_task = |number: u32| {
         TransactionalProducer::fence(
             &runner.cluster(),
-            &format!("{}-{}-{number}", services.config.group(), id.connector),
+            &transactional_id(services, &id.connector, number),
             is_abandoned.clone(),
         )
     };

@@ -7,12 +7,15 @@ mod definition;
 mod definitions;
 mod fencing;
 pub mod lag;
+pub mod loggers;
 mod offsets;
 mod placement;
+pub mod plugins;
 mod publisher;
 #[cfg(test)]
 mod reference;
 mod removal;
+mod repositioning;
 mod runner;
 mod settings;
 mod sink_loop;
@@ -20,6 +23,7 @@ mod source_loop;
 mod status;
 mod supervisor;
 mod upkeep;
+mod used_topics;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -34,7 +38,7 @@ pub use removal::Removal;
 pub use settings::WorkerConfig;
 pub use status::{State, TaskId, TaskStatus};
 
-use crate::config::{Problems, Properties, secrets};
+use crate::config::{Problems, Properties, files, secrets};
 use crate::connector::{Connector, Direction, Error, Fault, Report, Result, TaskContext};
 use crate::convert::{Converter, Registry, Side};
 use crate::kafka::{Cluster, Log, Membership, Role, Tuning};
@@ -42,10 +46,11 @@ use crate::registry::BuiltInRegistry;
 use configs::ConfigStore;
 use definitions::Definitions;
 use offsets::OffsetStore;
-use placement::Placement;
+
 use status::StatusBoard;
 use supervisor::Supervisor;
 use upkeep::Upkeep;
+use used_topics::UsedTopics;
 
 /// What every task of a worker shares.
 pub struct Services {
@@ -53,6 +58,7 @@ pub struct Services {
     pub cluster: Arc<Cluster>,
     pub cluster_id: String,
     pub registry: Arc<BuiltInRegistry>,
+    pub used_topics: UsedTopics,
     configs: ConfigStore,
     offsets: OffsetStore,
     statuses: StatusBoard,
@@ -111,6 +117,7 @@ pub struct Worker {
 #[derive(Debug)]
 pub enum Refusal {
     Invalid(Problems),
+    BadRequest(String),
     Exists,
     NotFound,
     /// Not in the connector's present state.
@@ -124,11 +131,12 @@ impl From<Error> for Refusal {
     }
 }
 
+/// Each with the state that the connector starts in, if it is new.
 #[derive(Clone, Copy)]
 pub enum Save {
     /// Fails if the connector exists.
     New(TargetState),
-    NewOrReplace,
+    NewOrReplace(TargetState),
 }
 
 impl Worker {
@@ -150,6 +158,7 @@ impl Worker {
             registry: Arc::new(BuiltInRegistry::new(schemas)),
             configs: ConfigStore::new(configs),
             offsets: OffsetStore::new(offsets),
+            used_topics: UsedTopics::new(statuses.clone()),
             statuses: StatusBoard::new(statuses, membership.clone(), worker_id, instance),
             membership,
             definitions: Definitions::default(),
@@ -160,7 +169,7 @@ impl Worker {
         Ok(Arc::new(Self {
             supervisor: Supervisor::new(services.clone()),
             changing: tokio::sync::Mutex::default(),
-            upkeep: Upkeep::new(Placement::new(services.clone())).into(),
+            upkeep: Upkeep::new(&services).into(),
             refreshed: Mutex::new(Instant::now()),
             services,
         }))
@@ -211,9 +220,24 @@ impl Worker {
     }
 
     /// Returns whether the connector is new. Saving the config that it has already restarts nothing.
-    pub async fn save(&self, mut config: Properties, how: Save) -> Result<bool, Refusal> {
+    pub async fn save(&self, config: Properties, how: Save) -> Result<bool, Refusal> {
         let _changing = self.changing.lock().await;
         self.services.configs.catch_up().await?;
+        self.store(config, how).await
+    }
+
+    /// `changes` is a flat config, in which null removes a key.
+    pub async fn patch(&self, name: &str, changes: &serde_json::Value) -> Result<(), Refusal> {
+        let _changing = self.changing.lock().await;
+        self.services.configs.catch_up().await?;
+        let Stored { mut config, state, .. } = self.connector(name)?;
+        files::patch(&mut config, changes)
+            .and_then(|()| files::name_connector(&mut config, name))
+            .map_err(Refusal::BadRequest)?;
+        self.store(config, Save::NewOrReplace(state)).await.map(drop)
+    }
+
+    async fn store(&self, mut config: Properties, how: Save) -> Result<bool, Refusal> {
         let existing = self.services.configs.get(config.get("name").map_or("", |name| name.trim()))?;
         secrets::restore(&mut config, existing.as_ref().map(|stored| &stored.config)).map_err(Refusal::Invalid)?;
         let name = self.define(&config).map_err(Refusal::Invalid)?.name;
@@ -221,8 +245,9 @@ impl Worker {
             (Some(_), Save::New(_)) => return Err(Refusal::Exists),
             (Some(stored), _) if stored.config == config => return Ok(false),
             (Some(_), _) => {}
-            (None, Save::New(state)) => self.services.configs.put_state(&name, state).await?,
-            (None, Save::NewOrReplace) => self.services.configs.put_state(&name, TargetState::Running).await?,
+            (None, Save::New(state) | Save::NewOrReplace(state)) => {
+                self.services.configs.put_state(&name, state).await?
+            }
         }
         self.services.configs.put(&name, &config).await?;
         self.refresh().await?;

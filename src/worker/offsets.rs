@@ -1,6 +1,9 @@
 //! The offsets topic. As in Kafka Connect, a key is `["<connector>",<partition>]`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use serde_json::{Value as Json, json};
 
@@ -9,11 +12,13 @@ use crate::kafka::{Horizon, Log, Outgoing, TransactionalProducer};
 
 pub struct OffsetStore {
     log: Arc<Log>,
+    /// Each connector's partitions as they were last read, with their members in the order of their keys.
+    spellings: Mutex<HashMap<String, Vec<Json>>>,
 }
 
 impl OffsetStore {
     pub fn new(log: Arc<Log>) -> Self {
-        Self { log }
+        Self { log, spellings: Mutex::default() }
     }
 
     /// Everything that was committed before this call.
@@ -24,17 +29,28 @@ impl OffsetStore {
             let (_, partition): (String, Json) = serde_json::from_str(&entry.key).ok()?;
             Some(Offset { partition, value: entry.value })
         });
-        Ok(offsets.collect())
+        let offsets: Vec<Offset> = offsets.collect();
+        self.spellings
+            .lock()
+            .insert(connector.to_owned(), offsets.iter().map(|offset| offset.partition.clone()).collect());
+        Ok(offsets)
     }
 
-    /// Adds the offset to the producer's open transaction.
+    /// Adds the offset to the producer's open transaction. A null value removes it.
     pub fn write(&self, producer: &mut TransactionalProducer, connector: &str, offset: &Offset) -> Result<()> {
-        let (key, value) = (json!([connector, offset.partition]).to_string(), Log::encode(&offset.value));
+        // One that was set through the API may have its members in another order, and must not get a second key.
+        let stored = self
+            .spellings
+            .lock()
+            .get(connector)
+            .and_then(|all| all.iter().find(|one| **one == offset.partition).cloned());
+        let key = json!([connector, stored.as_ref().unwrap_or(&offset.partition)]).to_string();
+        let value = (!offset.value.is_null()).then(|| Log::encode(&offset.value));
         producer.send(&Outgoing {
             topic: self.log.topic(),
             partition: None,
             key: Some(key.as_bytes()),
-            value: Some(&value),
+            value: value.as_deref(),
             headers: &[],
         })
     }

@@ -48,7 +48,8 @@ impl Worker {
             (_, Removal::KeepCapture) => {}
         }
         self.services.configs.remove(&stored).await?;
-        Ok(self.refresh().await?)
+        self.refresh().await?;
+        Ok(self.services.used_topics.reset(name).await?)
     }
 
     /// If it fails or is refused, the connector goes on as before.

@@ -107,6 +107,13 @@ impl Runner {
         thread.map(drop).map_err(|error| Fault::Unavailable.error(format!("cannot start a thread: {error}")))
     }
 
+    /// Cheap enough for each batch.
+    pub fn uses_topic(&self, topic: &str) {
+        if !self.stop.is_cancelled() {
+            self.services.used_topics.note(&self.id.connector, topic);
+        }
+    }
+
     pub fn context(self: &Arc<Self>) -> TaskContext {
         self.services.context(&self.definition, self.id.number, self.clone())
     }

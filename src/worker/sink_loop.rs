@@ -84,6 +84,9 @@ async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &m
             }
         }
         if let Some(assigned) = &mut assigned {
+            for run in records.chunk_by(|a, b| a.claim == b.claim) {
+                runner.uses_topic(&member.assigned()[run[0].claim].topic);
+            }
             assigned.put(records).await?;
             if assigned.checkpointed.elapsed() >= CHECKPOINT_INTERVAL && assigned.checkpoint(member, false).await? {
                 topics.report(runner);

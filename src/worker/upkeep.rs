@@ -1,9 +1,11 @@
 //! Follows the config topic and the group, and keeps the status topic current.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Worker;
+use super::loggers::{self, Level};
 use super::placement::Placement;
+use super::{Services, Worker};
 use crate::connector::{Fault, Result};
 use crate::kafka::Holding;
 
@@ -20,11 +22,18 @@ pub struct Upkeep {
     /// What the tasks were last matched with: the holding and the end of the config topic.
     matched: Option<(Holding, i64)>,
     matched_at: Instant,
+    /// Log levels before this offset were set before the worker started, or have been applied.
+    levels_from: i64,
 }
 
 impl Upkeep {
-    pub fn new(placement: Placement) -> Self {
-        Self { placement, matched: None, matched_at: Instant::now() }
+    pub fn new(services: &Arc<Services>) -> Self {
+        Self {
+            placement: Placement::new(services.clone()),
+            matched: None,
+            matched_at: Instant::now(),
+            levels_from: services.configs.end(),
+        }
     }
 }
 
@@ -47,7 +56,7 @@ impl Worker {
 
     async fn write_statuses(&self) {
         loop {
-            match self.services.statuses.write().await {
+            match self.write_status_topic().await {
                 Ok(()) => drop(tokio::time::timeout(STATUS_INTERVAL, self.services.statuses.changed()).await),
                 Err(error) => {
                     if error.fault != Fault::Fenced {
@@ -57,6 +66,16 @@ impl Worker {
                 }
             }
         }
+    }
+
+    async fn write_status_topic(&self) -> Result<()> {
+        self.services.statuses.write().await?;
+        self.services.used_topics.write().await
+    }
+
+    pub async fn tell_all_to_log(&self, logger: &str, level: Level) -> Result<()> {
+        self.services.configs.put_level(logger, level).await?;
+        self.refresh().await
     }
 
     pub(super) async fn refresh(&self) -> Result<()> {
@@ -74,6 +93,10 @@ impl Worker {
         let facts = Some((holding.clone(), configs.end()));
         if upkeep.matched == facts && upkeep.matched_at.elapsed() < RECONCILE_INTERVAL {
             return Ok(());
+        }
+        for entry in configs.levels_from(upkeep.levels_from)? {
+            drop(loggers::set(&entry.key, entry.value));
+            upkeep.levels_from = entry.offset + 1;
         }
         let mut connectors = configs.all()?;
         let has_moved = if holding.asked.is_empty() {
@@ -114,7 +137,7 @@ impl Worker {
     /// Stops every task, giving each a moment to finish what it has begun, and leaves the group.
     pub async fn stop(&self) {
         self.supervisor.stop_all().await;
-        drop(tokio::time::timeout(Duration::from_secs(2), self.services.statuses.write()).await);
+        drop(tokio::time::timeout(Duration::from_secs(2), self.write_status_topic()).await);
         self.services.membership.leave().await;
     }
 }

@@ -119,6 +119,7 @@ async fn secrets_show_nowhere_and_survive_a_round_trip() {
     let (mut worker, source) = (Worker::prepare(""), Db::new(Kind::Postgres, BIN).await);
     worker.arguments.extend(["--log-format".to_owned(), "json".to_owned()]);
     worker.resume().await;
+    worker.call("PUT", "/admin/loggers/root", json!({"level": "TRACE"})).await;
     let role = unique_name();
     source.run(&format!("CREATE ROLE {role} SUPERUSER LOGIN PASSWORD 'another'")).await;
     let url = source.url.replace("app@", &format!("{role}@"));
@@ -170,7 +171,7 @@ async fn secrets_show_nowhere_and_survive_a_round_trip() {
 async fn connectors_from_files_and_their_states_outlive_a_clean_stop() {
     let (mut worker, source, target) =
         (Worker::prepare(""), Db::new(Kind::Sqlite, BIN).await, Db::new(Kind::Sqlite, BIN).await);
-    let wrapped = json!({"name": worker.name("out"), "config": worker.source_config(&source, "bin", json!({}))});
+    let wrapped = json!({"name": worker.name("out"), "config": worker.source_config(&source, "bin", json!({})), "initial_state": "PAUSED"});
     let flat = format!(
         "name={}\r\nconnector.class=SubscriptionSink\r\nconnection.url={}\r\ntopics={}\r\ntable.name.format=bin",
         worker.name("in"),
@@ -184,6 +185,8 @@ async fn connectors_from_files_and_their_states_outlive_a_clean_stop() {
     }
     source.run("INSERT INTO bin VALUES ('A1', 1)").await;
     worker.resume().await;
+    worker.until_task("out", "PAUSED", |task| task["state"] == "PAUSED").await;
+    worker.tell("PUT", "out", "/resume").await;
     target.until_same_as(&source, BINS).await;
     worker.tell("PUT", "in", "/pause").await;
     assert_eq!(worker.terminate().await, Some(0));

@@ -3,3 +3,4 @@
 mod cluster;
 mod door;
 mod kafka_security;
+mod rest;
