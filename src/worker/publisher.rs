@@ -75,6 +75,7 @@ impl<'a> Publisher<'a> {
             if !self.topics.contains_key(&records[0].topic) {
                 self.learn(&records[0].topic).await?;
             }
+            self.runner.uses_topic(&records[0].topic);
             self.keys.prepare(&records[0].topic, records.iter().map(|record| &record.key)).await?;
             self.values.prepare(&records[0].topic, records.iter().map(|record| &record.value)).await?;
         }
@@ -101,10 +102,9 @@ impl<'a> Publisher<'a> {
     }
 
     async fn learn(&mut self, name: &Arc<str>) -> Result<()> {
-        let Runner { services, definition, .. } = self.runner;
-        let (found, _) = services.cluster.ensure_topic(name, &definition.topic_creation).await?;
-        let limit =
-            services.cluster.topic_setting(name, "max.message.bytes").await?.and_then(|limit| limit.parse().ok());
+        let (cluster, definition) = (self.runner.cluster(), &self.runner.definition);
+        let (found, _) = cluster.ensure_topic(name, &definition.topic_creation).await?;
+        let limit = cluster.topic_setting(name, "max.message.bytes").await?.and_then(|limit| limit.parse().ok());
         self.topics.insert(
             name.clone(),
             Topic {
