@@ -150,6 +150,10 @@ async fn save(worker: &Worker, mut config: Properties, how: fn(TargetState) -> S
     let is_new = worker.save(config, how).await.map_err(refused(&name))?;
     let stored = find(worker, &name)?;
     let mut body = Json(info(worker, &stored));
+    if is_new {
+        // As in Kafka Connect, which answers before the tasks have started.
+        body["tasks"] = json!([]);
+    }
     if let warnings @ [_, ..] = &worker.advise(&stored.config).await[..] {
         body["warnings"] = json!(warnings);
     }

@@ -26,10 +26,8 @@ async fn a_connector_goes_through_its_life_with_kafka_connects_codes() {
 
     let created = worker.call("POST", "/connectors", json!({"name": name, "config": config})).await;
     let stored = merged(config.clone(), json!({"name": name, "tasks.max": "2"}));
-    assert_eq!(
-        created,
-        (201, json!({"name": name, "config": stored, "tasks": [{"connector": name, "task": 0}], "type": "source"}))
-    );
+    assert_eq!(created, (201, json!({"name": name, "config": stored, "tasks": [], "type": "source"})));
+    assert_eq!(worker.get(&worker.path("out", "")).await["tasks"], json!([{"connector": name, "task": 0}]));
     let again = worker.call("POST", "/connectors", json!({"name": name, "config": config})).await;
     assert_eq!(again, (409, json!({"error_code": 409, "message": format!("Connector {name} already exists")})));
     assert_eq!(code("PUT", "/config", merged(config, json!({"poll.interval.ms": 10}))).await, 200);
