@@ -1,11 +1,13 @@
 //! The command line.
 
 mod client;
+mod dead_letters;
 mod demo;
 mod lag;
 mod logging;
 mod output;
 mod run;
+mod validate;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -34,6 +36,10 @@ enum Command {
     Demo(demo::Arguments),
     /// Show how far behind each connector is.
     Lag(lag::Arguments),
+    /// List, show, replay or discard a sink's dead letters.
+    DeadLetters(Box<dead_letters::Arguments>),
+    /// Check config files, with no worker.
+    Validate(validate::Arguments),
 }
 
 /// Why a command failed, in words for the user.
@@ -58,6 +64,8 @@ pub fn main() -> ExitCode {
                 Command::Run(arguments) => run::run(arguments).await,
                 Command::Demo(arguments) => demo::run(arguments).await,
                 Command::Lag(arguments) => lag::run(arguments).await,
+                Command::DeadLetters(arguments) => dead_letters::run(*arguments).await,
+                Command::Validate(arguments) => validate::run(arguments).await,
             }
         });
         // A call that is blocked in Kafka's client would otherwise hold up the exit.

@@ -38,7 +38,7 @@ pub async fn run(arguments: Arguments) -> Result<(), Failure> {
 }
 
 /// Checks every file before anything starts.
-fn read_files(paths: &[PathBuf]) -> Result<(WorkerConfig, Vec<(Properties, TargetState)>), Failure> {
+pub(super) fn read_files(paths: &[PathBuf]) -> Result<(WorkerConfig, Vec<(Properties, TargetState)>), Failure> {
     let first = paths.first().map(|path| files::read_connector(path)).transpose()?;
     let properties = first.filter(|first| !first.contains_key("connector.class") && !first.contains_key("name"));
     let variables =

@@ -5,6 +5,7 @@ pub mod files;
 pub mod key_stores;
 mod parse;
 mod paths;
+mod pattern;
 pub mod providers;
 mod reader;
 pub mod secrets;
@@ -17,6 +18,7 @@ pub use declare::{Declaration, Settings};
 pub(crate) use parse::choice;
 pub use parse::{Parse, Secret, split_list};
 pub use paths::AllowedPaths;
+pub use pattern::Pattern;
 pub use reader::{Asked, Reader, nearest};
 
 /// A config as the user gave it.

@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-use super::{AllowedPaths, Parse, Problem, Problems, Properties, Reader, Settings, choice, files, secrets, settings};
+use super::{
+    AllowedPaths, Parse, Pattern, Problem, Problems, Properties, Reader, Settings, choice, files, secrets, settings,
+};
 
 const PREFIX: &str = "config.providers";
 
@@ -34,19 +36,9 @@ settings! {
         /// `EnvVarConfigProvider`, `FileConfigProvider` or `DirectoryConfigProvider`. The names `env`, `file` and `directory` need none.
         "class" kind: Option<Kind> = "",
         /// A regular expression for the whole names of the variables that connectors may read. Without it, they may read none.
-        "param.allowlist.pattern" variables: Option<NamePattern> = "",
+        "param.allowlist.pattern" variables: Option<Pattern> = "",
         /// The files and folders that connectors may read. Without it, they may read none.
         "param.allowed.paths" paths: Vec<String> = "",
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct NamePattern(Regex);
-
-impl Parse for NamePattern {
-    fn parse(text: &str) -> Result<Self, String> {
-        let whole = Regex::new(text).and_then(|_| Regex::new(&format!("^(?:{text})$")));
-        whole.map(Self).map_err(|_| format!("{text:?} is not a regular expression"))
     }
 }
 
@@ -137,7 +129,7 @@ impl Providers {
             false => AllowedPaths::new(&format!("{parameters}.allowed.paths"), &settings.paths).check(path),
         };
         let value = match kind {
-            Kind::Env if !is_trusted && !settings.variables.as_ref().is_some_and(|pattern| pattern.0.is_match(key)) => {
+            Kind::Env if !is_trusted && !settings.variables.as_ref().is_some_and(|pattern| pattern.matches(key)) => {
                 return Err(format!("the variable {key:?} does not match the worker's {parameters}.allowlist.pattern"));
             }
             Kind::Env => std::env::var(key).map_err(|_| format!("the worker has no variable {key:?}; set it"))?,

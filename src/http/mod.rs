@@ -1,6 +1,7 @@
 //! The REST API: Kafka Connect's, with our additions, and the built-in registry's under `/registry`.
 
 mod connectors;
+mod dead_letters;
 mod door;
 mod loggers;
 mod offsets;
@@ -81,10 +82,18 @@ fn routes() -> Vec<Route> {
             .gives(500, "Health")
             .gives(503, "Health"),
     ];
-    [own, connectors::routes(), offsets::routes(), plugins::routes(), loggers::routes(), openapi::routes()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        own,
+        connectors::routes(),
+        offsets::routes(),
+        dead_letters::routes(),
+        plugins::routes(),
+        loggers::routes(),
+        openapi::routes(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn api() -> Router<WorkerCell> {

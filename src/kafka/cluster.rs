@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, ClientContext};
@@ -36,6 +37,8 @@ pub struct Cluster {
     /// Writes the internal topics, and asks for metadata and offsets.
     pub(super) producer: Arc<FutureProducer<Watched>>,
     refusal: Watched,
+    /// With the producer's own settings. It is made when a sink first sends a record.
+    sender: Mutex<Option<Arc<FutureProducer<Watched>>>>,
 }
 
 impl Cluster {
@@ -50,6 +53,7 @@ impl Cluster {
             role: Role::Admin,
             producer,
             refusal,
+            sender: Mutex::default(),
         }))
     }
 
@@ -72,8 +76,16 @@ impl Cluster {
             false => plain_producer(clients.of(role), &own.native, &access[role as usize])?,
         };
         let (bootstrap_servers, tuning) = (self.bootstrap_servers.clone(), self.tuning.clone());
-        let cluster =
-            Arc::new(Self { bootstrap_servers, tuning, clients: clients.clone(), access, role, producer, refusal });
+        let cluster = Arc::new(Self {
+            bootstrap_servers,
+            tuning,
+            clients: clients.clone(),
+            access,
+            role,
+            producer,
+            refusal,
+            sender: Mutex::default(),
+        });
         if !is_shared {
             cluster.identify().await?;
         }
@@ -86,6 +98,14 @@ impl Cluster {
         T: FromClientConfigAndContext<C> + TakesTokens + 'static,
     {
         create(config, &self.clients.of(role).native, &self.access[role as usize], context)
+    }
+
+    pub(super) fn sending_producer(&self) -> Result<Arc<FutureProducer<Watched>>> {
+        let (mut sender, settings) = (self.sender.lock(), self.clients.of(Role::Producer));
+        let make =
+            || plain_producer(settings, &settings.native, &self.access[Role::Producer as usize]).map(|made| made.0);
+        let producer = sender.take().map_or_else(make, Ok)?;
+        Ok(sender.insert(producer).clone())
     }
 
     pub(super) fn admin_config(&self) -> ClientConfig {

@@ -14,6 +14,7 @@ pub mod mock;
 #[allow(unsafe_code)]
 mod native;
 mod oauth;
+mod relay;
 mod security;
 mod template;
 mod tokens;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use super::{Definition, Refusal, TargetState, Worker, fencing};
+use super::sink_host::subscribed_topics;
+use super::{Definition, Refusal, Services, TargetState, Worker, fencing};
 use crate::config::Parse;
 use crate::connector::{Direction, Offset, Partition, Result};
 use crate::kafka::{Cluster, GroupOffsets, Position, TopicInfo, TopicName, TransactionalProducer, blocking, group};
@@ -33,7 +34,10 @@ impl Worker {
         let cluster = self.services.cluster_for(&definition).await?;
         match definition.direction() {
             Direction::Source => self.alter_source(cluster, &definition, changes).await,
-            Direction::Sink => blocking(move || Ok(alter_sink(&cluster, &definition, changes))).await?,
+            Direction::Sink => {
+                let services = self.services.clone();
+                blocking(move || Ok(alter_sink(&services, &cluster, &definition, changes))).await?
+            }
         }
     }
 
@@ -77,7 +81,12 @@ impl Worker {
 }
 
 /// It blocks.
-fn alter_sink(cluster: &Cluster, definition: &Definition, changes: Option<Vec<Offset>>) -> Result<(), Refusal> {
+fn alter_sink(
+    services: &Services,
+    cluster: &Cluster,
+    definition: &Definition,
+    changes: Option<Vec<Offset>>,
+) -> Result<(), Refusal> {
     let offsets = GroupOffsets::of(cluster, &group::name_of(&definition.name))?;
     let existing = |mut topics: Vec<&str>| -> Result<Vec<Partition>> {
         topics.sort_unstable();
@@ -89,11 +98,11 @@ fn alter_sink(cluster: &Cluster, definition: &Definition, changes: Option<Vec<Of
         Some(changes) => changes.iter().map(sink_offset).collect::<Result<_, _>>().map_err(Refusal::BadRequest)?,
         // The sink's table may have offsets that the group has let expire.
         None => {
-            let committed = offsets.read()?;
+            let (committed, subscribed) = (offsets.read()?, subscribed_topics(services, cluster, definition)?);
             let topics = committed
                 .iter()
                 .map(|(partition, _)| &*partition.topic)
-                .chain(definition.topics.iter().map(|name| &*name.0));
+                .chain(subscribed.iter().map(|topic| &*topic.name));
             existing(topics.collect())?.into_iter().map(|partition| (partition, None)).collect()
         }
     };
