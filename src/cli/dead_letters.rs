@@ -171,7 +171,7 @@ struct Desk {
 
 impl Desk {
     fn of(sink: Sink) -> Result<Self, Failure> {
-        Ok(Self { client: Client::new(sink.worker.url)?, name: sink.name, json: sink.json })
+        Ok(Self { client: Client::connect(sink.worker)?, name: sink.name, json: sink.json })
     }
 
     fn path<'a>(&'a self, rest: &'a str) -> Vec<&'a str> {

@@ -21,7 +21,7 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments) -> Result<(), Failure> {
     let (worker, connectors) = read_files(&arguments.files)?;
     let mut printed = Vec::new();
-    for config in &connectors {
+    for (config, _) in &connectors {
         let Definition { name, connector, .. } = Definition::read(config, &worker)?;
         match (&connector, arguments.sql) {
             (Connector::Sink(sink), true) => {

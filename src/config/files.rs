@@ -1,5 +1,6 @@
 //! Reads configs from JSON and `.properties` text, as editors really save them.
 
+use std::io::Read;
 use std::path::Path;
 
 use serde_json::Value as Json;
@@ -8,17 +9,22 @@ use super::Properties;
 
 const MOST_FILE_BYTES: u64 = 1 << 20;
 pub const MOST_KEYS: usize = 10_000;
+/// It travels with a config, but is no part of it.
+pub const INITIAL_STATE: &str = "initial_state";
+
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(|error| error.to_string())?;
+    file.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MOST_FILE_BYTES {
+        return Err("the file may hold at most 1 MiB".to_owned());
+    }
+    Ok(bytes)
+}
 
 /// The file's text. UTF-8 and UTF-16 are told by their byte order mark; other text is Windows-1252, as in Java.
 pub fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    let file = std::fs::File::open(path).map_err(|error| error.to_string())?;
-    std::io::Read::read_to_end(&mut std::io::Read::take(file, MOST_FILE_BYTES + 1), &mut bytes)
-        .map_err(|error| error.to_string())?;
-    if bytes.len() as u64 > MOST_FILE_BYTES {
-        return Err("a config file may hold at most 1 MiB".to_owned());
-    }
-    Ok(decode(&bytes))
+    read_bytes(path).map(|bytes| decode(&bytes))
 }
 
 fn decode(bytes: &[u8]) -> String {
@@ -34,27 +40,34 @@ fn parse_properties(text: &str) -> Result<Properties, String> {
     let mut properties = Properties::new();
     java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
         .read_into(|key, value| drop(properties.insert(key, value)))
-        .map_err(|error| error.to_string())?;
+        .map_err(|error| error.to_string().replace("line_number =", "line"))?;
     Ok(properties)
 }
 
-/// A connector's config, with its name under `name`.
+/// A connector's config in either form, with its name under `name`. A worker's reads the same way.
 pub fn read_connector(path: &Path) -> Result<Properties, String> {
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("properties")) {
-        return read_properties(path);
-    }
-    let read = || connector_from_json(parse_json(read_text(path)?.as_bytes())?);
-    read().map_err(|error| format!("{}: {error}", path.display()))
+    let has = |extension: &str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension));
+    let read = |text: String| match has("json") || text.trim_start().starts_with('{') {
+        true => connector_from_json(parse_json(text.as_bytes())?),
+        false => parse_properties(&text),
+    };
+    read_text(path).and_then(read).map_err(|error| format!("{}: {error}", path.display()))
 }
 
 pub fn parse_json(bytes: &[u8]) -> Result<Json, String> {
-    serde_json::from_str(&decode(bytes)).map_err(|error| format!("this is not valid JSON: {error}"))
+    serde_json::from_str(&decode(bytes)).map_err(|error| match error.to_string().starts_with("recursion limit") {
+        true => format!("JSON may be nested at most 127 levels deep, and this is deeper at line {}", error.line()),
+        false => format!("this is not valid JSON: {error}"),
+    })
 }
 
 /// Takes a flat config, or one wrapped as `{"name": ..., "config": {...}}`.
 pub fn connector_from_json(mut json: Json) -> Result<Properties, String> {
     let Some(config) = json.get_mut("config").map(Json::take) else { return flat_from_json(json) };
     let mut properties = flat_from_json(config)?;
+    if let Some(state) = json.get(INITIAL_STATE).filter(|state| !state.is_null()) {
+        properties.insert(INITIAL_STATE.to_owned(), state.as_str().unwrap_or_default().to_owned());
+    }
     if let Some(name) = json.get("name").filter(|name| !name.is_null()) {
         name_connector(&mut properties, name.as_str().ok_or("the connector's name must be a string")?.trim())?;
     }
@@ -69,6 +82,13 @@ pub fn name_connector(properties: &mut Properties, name: &str) -> Result<(), Str
         }
         _ => Ok(()),
     }
+}
+
+/// Sets the keys of a flat config, and removes those that are null.
+pub fn patch(properties: &mut Properties, changes: &Json) -> Result<(), String> {
+    properties.extend(flat_from_json(changes.clone())?);
+    properties.retain(|key, _| !changes.get(key).is_some_and(Json::is_null));
+    Ok(())
 }
 
 fn flat_from_json(json: Json) -> Result<Properties, String> {
@@ -103,6 +123,7 @@ mod tests {
     #[test]
     fn a_syntax_error_names_its_line() {
         assert!(parse_json(b"{\n\"a\": 1,\n}").unwrap_err().contains("line 3"));
+        assert!(parse_properties("a=1\r\n\r\nb=C:\\users").unwrap_err().contains("line 3"));
     }
 
     #[test]

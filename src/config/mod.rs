@@ -2,8 +2,11 @@
 
 mod declare;
 pub mod files;
+pub mod key_stores;
 mod parse;
+mod paths;
 mod pattern;
+pub mod providers;
 mod reader;
 pub mod secrets;
 
@@ -14,8 +17,9 @@ pub(crate) use declare::settings;
 pub use declare::{Declaration, Settings};
 pub(crate) use parse::choice;
 pub use parse::{Parse, Secret, split_list};
+pub use paths::AllowedPaths;
 pub use pattern::Pattern;
-pub use reader::{Reader, nearest};
+pub use reader::{Asked, Reader, nearest};
 
 /// A config as the user gave it.
 pub type Properties = BTreeMap<String, String>;

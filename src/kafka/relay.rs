@@ -10,6 +10,7 @@ use crate::connector::{Fault, Message, Result};
 impl Cluster {
     /// Sends them in order, and waits until the brokers have them all.
     pub async fn relay(&self, messages: &[Message]) -> Result<()> {
+        let producer = self.sending_producer()?;
         let mut deliveries = Vec::with_capacity(messages.len());
         for message in messages {
             let headers = message.headers.iter().fold(OwnedHeaders::new(), |all, header| {
@@ -20,7 +21,7 @@ impl Cluster {
                 payload: message.value.as_deref(),
                 ..FutureRecord::to(&message.topic).headers(headers)
             };
-            deliveries.push(self.producer.send_result(record).map_err(|(error, _)| classify(error))?);
+            deliveries.push(producer.send_result(record).map_err(|(error, _)| classify(error))?);
         }
         for (delivery, message) in deliveries.into_iter().zip(messages) {
             let answer = delivery.await.map_err(|_| Fault::Unavailable.error("Kafka: the producer has closed"))?;

@@ -7,9 +7,10 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, Top
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::Producer;
 
-use super::cluster::{Cluster, Logged, REQUEST_TIMEOUT, blocking};
+use super::cluster::{Cluster, REQUEST_TIMEOUT, blocking};
+use super::contexts::Logged;
 use super::errors::{by_code, classify};
-use super::native;
+use super::{Role, native};
 use crate::config::Parse;
 use crate::connector::{Fault, Partition, Result};
 
@@ -102,7 +103,7 @@ impl Cluster {
 
     /// A topic's setting, if the broker tells.
     pub async fn topic_setting(&self, topic: &str, key: &str) -> Result<Option<String>> {
-        if self.tuning.lacks_topic_configs {
+        if self.tuning.is_mock {
             return Ok(None);
         }
         let specifier = ResourceSpecifier::Topic(topic);
@@ -119,7 +120,7 @@ impl Cluster {
         &self,
         call: impl FnOnce(&AdminClient<Logged>) -> F,
     ) -> Result<T> {
-        let admin = self.admin_config().create_with_context(Logged).map_err(classify)?;
+        let admin: Arc<AdminClient<Logged>> = self.create(Role::Admin, &self.admin_config(), Logged)?;
         let outcome = call(&admin).await;
         tokio::task::spawn_blocking(move || drop(admin));
         outcome.map_err(classify)

@@ -1,16 +1,22 @@
 //! The runtime: stores connectors' configs in Kafka, and keeps their tasks running.
 
+pub mod access;
 mod configs;
 mod dead_letters;
 mod decoder;
 mod definition;
+mod definitions;
 mod fencing;
 pub mod lag;
+pub mod loggers;
 mod offsets;
+mod placement;
+pub mod plugins;
 mod publisher;
 #[cfg(test)]
 mod reference;
 mod removal;
+mod repositioning;
 mod runner;
 mod settings;
 mod sink_host;
@@ -18,10 +24,14 @@ mod sink_loop;
 mod source_loop;
 mod status;
 mod supervisor;
+mod upkeep;
+mod used_topics;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
 pub use configs::{Stored, TargetState};
@@ -30,18 +40,19 @@ pub use removal::Removal;
 pub use settings::WorkerConfig;
 pub use status::{State, TaskId, TaskStatus};
 
-use crate::config::{Problems, Properties, secrets};
-use crate::connector::{Connector, Error, Fault, Report, Result, TaskContext};
+use crate::config::{Problems, Properties, files, secrets};
+use crate::connector::{Connector, Direction, Error, Fault, Report, Result, TaskContext};
 use crate::convert::{Converter, Registry, Side};
-use crate::kafka::{Cluster, Log, Tuning};
+use crate::kafka::{Cluster, Log, Membership, Role, Tuning};
 use crate::registry::BuiltInRegistry;
 use configs::ConfigStore;
+use definitions::Definitions;
 use offsets::OffsetStore;
+
 use status::StatusBoard;
 use supervisor::Supervisor;
-
-const REFRESH_INTERVAL: Duration = Duration::from_secs(2);
-const UNHEALTHY_AFTER: Duration = Duration::from_secs(30);
+use upkeep::Upkeep;
+use used_topics::UsedTopics;
 
 /// What every task of a worker shares.
 pub struct Services {
@@ -49,12 +60,33 @@ pub struct Services {
     pub cluster: Arc<Cluster>,
     pub cluster_id: String,
     pub registry: Arc<BuiltInRegistry>,
+    pub used_topics: UsedTopics,
     configs: ConfigStore,
     offsets: OffsetStore,
     statuses: StatusBoard,
+    membership: Arc<Membership>,
+    definitions: Definitions,
 }
 
 impl Services {
+    pub fn definition(&self, stored: &Stored) -> Result<Arc<Definition>, Problems> {
+        self.definitions.of(stored, &self.config)
+    }
+
+    /// Kafka as the connector's own client settings see it.
+    async fn cluster_for(&self, definition: &Definition) -> Result<Arc<Cluster>> {
+        let role = if definition.direction() == Direction::Source { Role::Producer } else { Role::Consumer };
+        self.cluster.for_connector(&definition.clients, role).await
+    }
+
+    /// A config that cannot be used has one task, whose status says why.
+    fn task_count(&self, stored: &Stored) -> u32 {
+        self.definition(stored).map_or(1, |definition| definition.task_count)
+    }
+
+    fn slot_of(&self, stored: &Stored, number: u32) -> i32 {
+        stored.slots.get(&number).map_or(0, |slot| slot.rem_euclid(self.membership.slot_count))
+    }
     fn context(&self, definition: &Definition, task: u32, report: Arc<dyn Report>) -> TaskContext {
         let (group, kafka_cluster) = (self.config.group().to_owned(), self.cluster_id.clone());
         TaskContext {
@@ -79,6 +111,7 @@ pub struct Worker {
     supervisor: Supervisor,
     /// One change at a time, so that its checks still hold when it is written.
     changing: tokio::sync::Mutex<()>,
+    upkeep: tokio::sync::Mutex<Upkeep>,
     refreshed: Mutex<Instant>,
 }
 
@@ -86,6 +119,7 @@ pub struct Worker {
 #[derive(Debug)]
 pub enum Refusal {
     Invalid(Problems),
+    BadRequest(String),
     Exists,
     NotFound,
     /// Not in the connector's present state.
@@ -99,67 +133,48 @@ impl From<Error> for Refusal {
     }
 }
 
+/// Each with the state that the connector starts in, if it is new.
 #[derive(Clone, Copy)]
 pub enum Save {
     /// Fails if the connector exists.
     New(TargetState),
-    NewOrReplace,
+    NewOrReplace(TargetState),
 }
 
 impl Worker {
-    /// Creates and reads the internal topics. It writes nothing to them until all four have passed.
-    pub async fn start(config: WorkerConfig, tuning: Tuning, worker_id: String) -> Result<Arc<Self>> {
-        let cluster = Cluster::new(&config.bootstrap_servers(), tuning)?;
+    /// Creates and reads the internal topics, and joins the group. It writes nothing until all of them have passed.
+    pub async fn start(config: WorkerConfig, tuning: Tuning, address: SocketAddr) -> Result<Arc<Self>> {
+        let cluster = Cluster::new(&config.own_clients, tuning)?;
         let (cluster_id, brokers) = cluster.identify().await?;
         let open = async |topic: settings::InternalTopic| {
             Log::open(&cluster, config.group(), &topic.name, topic.setting, topic.spec).await
         };
-        let [configs, offsets, statuses, schemas] = config.internal_topics(brokers);
-        let (configs, offsets, statuses, schemas) =
-            tokio::try_join!(open(configs), open(offsets), open(statuses), open(schemas))?;
+        let [configs, offsets, statuses, schemas, slots] = config.internal_topics(brokers);
+        let slots = cluster.ensure_topic(&slots.name, &slots.spec);
+        let (configs, offsets, statuses, schemas, (slots, _)) =
+            tokio::try_join!(open(configs), open(offsets), open(statuses), open(schemas), slots)?;
+        let (worker_id, enrolment) = (config.worker_id(address), config.enrolment(address));
+        let instance = enrolment.instance.clone();
+        let membership = Arc::new(Membership::join(&cluster, slots, enrolment)?);
         let services = Arc::new(Services {
             registry: Arc::new(BuiltInRegistry::new(schemas)),
             configs: ConfigStore::new(configs),
             offsets: OffsetStore::new(offsets),
-            statuses: StatusBoard::new(statuses, worker_id),
+            used_topics: UsedTopics::new(statuses.clone()),
+            statuses: StatusBoard::new(statuses, membership.clone(), worker_id, instance),
+            membership,
+            definitions: Definitions::default(),
             config,
             cluster,
             cluster_id,
         });
-        let supervisor = Supervisor::new(services.clone());
         Ok(Arc::new(Self {
-            services,
-            supervisor,
+            supervisor: Supervisor::new(services.clone()),
             changing: tokio::sync::Mutex::default(),
+            upkeep: Upkeep::new(&services).into(),
             refreshed: Mutex::new(Instant::now()),
+            services,
         }))
-    }
-
-    /// Runs the stored connectors, and follows the config topic. It never returns.
-    pub async fn run(&self) {
-        loop {
-            if let Err(error) = self.refresh().await {
-                tracing::warn!(error = ?error.message, "cannot read the config topic");
-            }
-            tokio::time::sleep(REFRESH_INTERVAL).await;
-        }
-    }
-
-    async fn refresh(&self) -> Result<()> {
-        self.services.configs.catch_up().await?;
-        self.supervisor.reconcile()?;
-        *self.refreshed.lock() = Instant::now();
-        Ok(())
-    }
-
-    pub fn is_healthy(&self) -> bool {
-        self.refreshed.lock().elapsed() < UNHEALTHY_AFTER
-    }
-
-    /// Stops every task, giving each a moment to finish what it has begun.
-    pub async fn stop(&self) {
-        self.supervisor.stop_all().await;
-        self.services.statuses.flush().await;
     }
 
     pub fn connectors(&self) -> Result<Vec<Stored>> {
@@ -174,8 +189,32 @@ impl Worker {
         Definition::read(config, &self.services.config)
     }
 
+    /// Of every task that exists or should, on whichever worker.
     pub fn statuses(&self, connector: &str) -> Vec<(u32, TaskStatus)> {
-        self.services.statuses.of(connector)
+        let Ok(stored) = self.connector(connector) else { return Vec::new() };
+        let board = &self.services.statuses;
+        let mut records = board.of(connector);
+        let count = if stored.state == TargetState::Stopped { 0 } else { self.services.task_count(&stored) };
+        let mut statuses = Vec::new();
+        for number in 0..count {
+            let revision = stored.revision(number);
+            let mut status = match records.remove(&number) {
+                Some(record) if record.revision >= revision || stored.state != TargetState::Running => record.status,
+                // Its worker has yet to act on the latest word.
+                Some(record) => {
+                    let state = if revision > stored.version { State::Restarting } else { State::Unassigned };
+                    let TaskStatus { worker_id, last_success_ms, .. } = record.status;
+                    TaskStatus { state, worker_id, last_success_ms, ..TaskStatus::default() }
+                }
+                None => board.fresh(State::Unassigned),
+            };
+            if status.state == State::Unassigned {
+                status.trace = status.trace.or_else(|| self.services.membership.absence());
+            }
+            statuses.push((number, status));
+        }
+        statuses.extend(records.into_iter().map(|(number, record)| (number, record.status)));
+        statuses
     }
 
     pub fn worker_id(&self) -> &str {
@@ -183,9 +222,24 @@ impl Worker {
     }
 
     /// Returns whether the connector is new. Saving the config that it has already restarts nothing.
-    pub async fn save(&self, mut config: Properties, how: Save) -> Result<bool, Refusal> {
+    pub async fn save(&self, config: Properties, how: Save) -> Result<bool, Refusal> {
         let _changing = self.changing.lock().await;
         self.services.configs.catch_up().await?;
+        self.store(config, how).await
+    }
+
+    /// `changes` is a flat config, in which null removes a key.
+    pub async fn patch(&self, name: &str, changes: &serde_json::Value) -> Result<(), Refusal> {
+        let _changing = self.changing.lock().await;
+        self.services.configs.catch_up().await?;
+        let Stored { mut config, state, .. } = self.connector(name)?;
+        files::patch(&mut config, changes)
+            .and_then(|()| files::name_connector(&mut config, name))
+            .map_err(Refusal::BadRequest)?;
+        self.store(config, Save::NewOrReplace(state)).await.map(drop)
+    }
+
+    async fn store(&self, mut config: Properties, how: Save) -> Result<bool, Refusal> {
         let existing = self.services.configs.get(config.get("name").map_or("", |name| name.trim()))?;
         secrets::restore(&mut config, existing.as_ref().map(|stored| &stored.config)).map_err(Refusal::Invalid)?;
         let name = self.define(&config).map_err(Refusal::Invalid)?.name;
@@ -193,8 +247,9 @@ impl Worker {
             (Some(_), Save::New(_)) => return Err(Refusal::Exists),
             (Some(stored), _) if stored.config == config => return Ok(false),
             (Some(_), _) => {}
-            (None, Save::New(state)) => self.services.configs.put_state(&name, state).await?,
-            (None, Save::NewOrReplace) => self.services.configs.put_state(&name, TargetState::Running).await?,
+            (None, Save::New(state) | Save::NewOrReplace(state)) => {
+                self.services.configs.put_state(&name, state).await?
+            }
         }
         self.services.configs.put(&name, &config).await?;
         self.refresh().await?;
@@ -203,6 +258,7 @@ impl Worker {
 
     pub async fn set_state(&self, name: &str, state: TargetState) -> Result<(), Refusal> {
         let _changing = self.changing.lock().await;
+        self.services.configs.catch_up().await?;
         self.connector(name)?;
         self.services.configs.put_state(name, state).await?;
         Ok(self.refresh().await?)
@@ -216,6 +272,9 @@ impl Worker {
             .ok()
             .and_then(Result::ok)
             .unwrap_or_default()
+            .iter()
+            .map(|warning| secrets::scrub(warning))
+            .collect()
     }
 
     /// Restarts the tasks, which read their tables anew, and waits until they have.
@@ -225,7 +284,7 @@ impl Worker {
                 "Connector {name} is not running; it reads its tables anew when it is resumed"
             )));
         }
-        self.restart(name, |_, _| true)?;
+        self.restart(name, |_, _| true).await?;
         let has_started = |status: &TaskStatus| status.state != State::Restarting && status.state != State::Unassigned;
         self.until_tasks(name, has_started).await?;
         match self
@@ -254,21 +313,24 @@ impl Worker {
 
     async fn until_tasks(&self, name: &str, is_ready: impl Fn(&TaskStatus) -> bool) -> Result<()> {
         let deadline = Instant::now() + Duration::from_secs(90);
-        while !self.statuses(name).iter().all(|(_, status)| is_ready(status)) {
+        loop {
+            self.services.statuses.catch_up().await?;
+            if self.statuses(name).iter().all(|(_, status)| is_ready(status)) {
+                return Ok(());
+            }
             if Instant::now() > deadline {
                 return Err(Fault::Timeout.error(format!("the tasks of {name} did not answer in time; see its status")));
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        Ok(())
     }
 
-    /// Restarts the connector's tasks that `chosen` picks.
-    pub fn restart(&self, name: &str, chosen: impl Fn(u32, &TaskStatus) -> bool) -> Result<(), Refusal> {
-        self.connector(name)?;
-        let tasks = self.statuses(name).into_iter().filter(|(number, status)| chosen(*number, status));
-        Ok(self
-            .supervisor
-            .restart(&tasks.map(|(number, _)| TaskId { connector: name.to_owned(), number }).collect::<Vec<_>>())?)
+    /// Restarts the connector's tasks that `chosen` picks, wherever they run.
+    pub async fn restart(&self, name: &str, chosen: impl Fn(u32, &TaskStatus) -> bool) -> Result<(), Refusal> {
+        let stored = self.connector(name)?;
+        let statuses = self.statuses(name).into_iter().filter(|(number, status)| chosen(*number, status));
+        let tasks: Vec<TaskId> = statuses.map(|(number, _)| stored.task(number)).collect();
+        try_join_all(tasks.iter().map(|id| self.services.configs.put_restart(id))).await?;
+        Ok(self.refresh().await?)
     }
 }

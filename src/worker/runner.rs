@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Definition, Services, State, TaskId, TaskStatus, sink_loop, source_loop};
+use super::{Definition, Services, State, Stored, TargetState, TaskId, TaskStatus, sink_loop, source_loop};
+use crate::config::secrets;
 use crate::connector::{Class, Connector, Error, Fault, Report, Result, TaskContext};
+use crate::kafka::Cluster;
 use crate::record::temporal;
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-const SETUP_RETRY: Duration = Duration::from_secs(60);
+pub const SETUP_RETRY: Duration = Duration::from_secs(60);
 /// How long a task may take to finish its batch when told to stop. Cutting it short loses nothing.
 const STOP_GRACE: Duration = Duration::from_secs(5);
 const MOST_WARNINGS: usize = 100;
@@ -24,18 +27,29 @@ pub struct Runner {
     /// Of the config that it was started with.
     pub version: i64,
     pub stop: CancellationToken,
+    /// Each attempt makes it anew, and so reads its key stores again.
+    cluster: Mutex<Arc<Cluster>>,
 }
 
 impl Runner {
+    pub fn new(
+        services: Arc<Services>,
+        id: TaskId,
+        definition: Arc<Definition>,
+        version: i64,
+        stop: CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self { cluster: Mutex::new(services.cluster.clone()), services, id, definition, version, stop })
+    }
+
+    /// Kafka, with this connector's client settings.
+    pub fn cluster(&self) -> Arc<Cluster> {
+        self.cluster.lock().clone()
+    }
     pub async fn run(self: Arc<Self>) {
         while !self.stop.is_cancelled() {
             let runner = self.clone();
-            let attempt = async move {
-                match &runner.definition.connector {
-                    Connector::Source(connector) => runner.with_grace(source_loop::run(&runner, &**connector)).await,
-                    Connector::Sink(connector) => runner.with_grace(sink_loop::run(&runner, connector.clone())).await,
-                }
-            };
+            let attempt = async move { runner.with_grace(runner.attempt()).await };
             // On a task of its own, so that even a panic is only a failed attempt.
             if let Err(error) = tokio::spawn(attempt.in_current_span()).await.unwrap_or_else(|panic| Err(panic.into()))
             {
@@ -43,6 +57,33 @@ impl Runner {
             }
         }
         tracing::info!("stopped");
+    }
+
+    async fn attempt(self: &Arc<Self>) -> Result<()> {
+        let prepare = async {
+            // Whoever stops the connector then either sees this status, or is seen by `confirm`.
+            self.services.statuses.write().await?;
+            self.services.cluster_for(&self.definition).await
+        };
+        let Some(cluster) = self.stop.run_until_cancelled(prepare).await.transpose()? else { return Ok(()) };
+        *self.cluster.lock() = cluster;
+        match &self.definition.connector {
+            Connector::Source(connector) => source_loop::run(self, &**connector).await,
+            Connector::Sink(connector) => sink_loop::run(self, connector.clone()).await,
+        }
+    }
+
+    /// Fails unless Kafka says that the task should still run, here and under this config.
+    pub async fn confirm(&self) -> Result<()> {
+        let Services { configs, membership, .. } = &*self.services;
+        let slots = membership.confirm().await?;
+        configs.catch_up().await?;
+        let is_current = |stored: &Stored| stored.version == self.version && stored.state == TargetState::Running;
+        match configs.get(&self.id.connector)?.filter(is_current) {
+            Some(stored) if slots.contains(&self.services.slot_of(&stored, self.id.number)) => Ok(()),
+            Some(_) => Err(Fault::Fenced.error("the task has moved to another worker")),
+            None => Err(Fault::Fenced.error("the connector's config or state has changed")),
+        }
     }
 
     /// Gives up on `work` a while after the task is told to stop.
@@ -64,6 +105,13 @@ impl Runner {
             .name(format!("task-{}", self.id.number))
             .spawn(move || runtime.block_on(work().instrument(span)));
         thread.map(drop).map_err(|error| Fault::Unavailable.error(format!("cannot start a thread: {error}")))
+    }
+
+    /// Cheap enough for each batch.
+    pub fn uses_topic(&self, topic: &str) {
+        if !self.stop.is_cancelled() {
+            self.services.used_topics.note(&self.id.connector, topic);
+        }
     }
 
     pub fn context(self: &Arc<Self>) -> TaskContext {
@@ -96,7 +144,7 @@ impl Runner {
     }
 
     pub fn waiting(&self, for_what: &str) {
-        let trace = Some(format!("waiting for {for_what}"));
+        let trace = Some(format!("waiting for {}", secrets::scrub(for_what)));
         self.report(|status| {
             if status.trace != trace {
                 tracing::info!("waiting for {for_what}");
@@ -112,11 +160,11 @@ impl Runner {
             if error.class() == Class::Transient {
                 let pause = FIRST_RETRY.saturating_mul(1 << (status.retries - 1).min(16)).min(LONGEST_RETRY);
                 tracing::warn!(error = ?error.message, attempt = status.retries, "retrying in {} ms", pause.as_millis());
-                (status.state, status.trace) = (State::Running, Some(format!("retrying: {error}")));
+                (status.state, status.trace) = (State::Running, Some(format!("retrying: {}", secrets::scrub(&error.message))));
                 return pause;
             }
             tracing::error!(error = ?error.message, "failed; trying again in a minute");
-            (status.state, status.trace) = (State::Failed, Some(error.message.clone()));
+            (status.state, status.trace) = (State::Failed, Some(secrets::scrub(&error.message)));
             SETUP_RETRY
         })
     }
@@ -124,6 +172,7 @@ impl Runner {
 
 impl Report for Runner {
     fn warn(&self, warning: String) {
+        let warning = secrets::scrub(&warning);
         self.report(|status| {
             if !status.warnings.contains(&warning) {
                 tracing::warn!(?warning);
@@ -134,7 +183,7 @@ impl Report for Runner {
 
     fn count(&self, what: &'static str, more: usize) {
         if more > 0 {
-            self.report(|status| *status.counts.entry(what).or_default() += more as u64);
+            self.report(|status| *status.counts.entry(what.to_owned()).or_default() += more as u64);
         }
     }
 }

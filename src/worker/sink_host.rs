@@ -12,21 +12,21 @@ use super::{Definition, Services};
 use crate::connector::{Message, Result, SinkHost, SinkRecord};
 use crate::convert::Converter;
 use crate::kafka::group::Fetched;
-use crate::kafka::{TopicInfo, TopicSpec};
+use crate::kafka::{Cluster, TopicInfo, TopicSpec};
 use crate::record::{Value, temporal};
 
 /// Those of a sink's topics that exist. A pattern never matches Kafka's own topics, or the worker's. It blocks.
-pub fn subscribed_topics(services: &Services, definition: &Definition) -> Result<Vec<TopicInfo>> {
+pub fn subscribed_topics(services: &Services, cluster: &Cluster, definition: &Definition) -> Result<Vec<TopicInfo>> {
     let mut names: Vec<String> = definition.topics.iter().map(|name| name.0.to_string()).collect();
     if let Some(pattern) = &definition.topic_pattern {
-        names = services.cluster.topic_names()?;
+        names = cluster.topic_names()?;
         names.retain(|name| pattern.matches(name) && !is_internal(services, name));
         names.sort();
     }
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    services.cluster.describe_topics(&names.iter().map(String::as_str).collect::<Vec<_>>())
+    cluster.describe_topics(&names.iter().map(String::as_str).collect::<Vec<_>>())
 }
 
 fn is_internal(services: &Services, name: &str) -> bool {
@@ -35,6 +35,7 @@ fn is_internal(services: &Services, name: &str) -> bool {
 
 pub struct Host {
     services: Arc<Services>,
+    cluster: Arc<Cluster>,
     definition: Arc<Definition>,
     decoder: Mutex<Option<Decoder>>,
     values: Mutex<Option<Converter>>,
@@ -50,9 +51,10 @@ struct Progress {
 }
 
 impl Host {
-    pub fn new(services: &Arc<Services>, definition: &Arc<Definition>) -> Arc<Self> {
+    pub fn new(services: &Arc<Services>, cluster: Arc<Cluster>, definition: &Arc<Definition>) -> Arc<Self> {
         Arc::new(Self {
             services: services.clone(),
+            cluster,
             definition: definition.clone(),
             decoder: Mutex::default(),
             values: Mutex::default(),
@@ -99,20 +101,20 @@ impl SinkHost for Host {
         if !known.contains(topic) {
             let defaults = &self.services.config.topic_creation;
             let spec = TopicSpec { replicas: replicas.or(defaults.replicas), config: Vec::new(), ..*defaults };
-            self.services.cluster.ensure_topic(topic, &spec).await?;
+            self.cluster.ensure_topic(topic, &spec).await?;
             known.insert(topic.clone());
         }
         Ok(())
     }
 
     async fn send(&self, messages: &[Message]) -> Result<()> {
-        self.services.cluster.relay(messages).await
+        self.cluster.relay(messages).await
     }
 
     async fn caught_up_to(&self) -> Result<i64> {
         let mut progress = self.progress.lock().await;
         let now = temporal::now_micros();
-        let partitions = lag::of_partitions(&self.services, &self.definition).await?;
+        let partitions = lag::of_partitions(&self.services, self.cluster.clone(), &self.definition).await?;
         let is_passed = |goal: &PartitionLag| {
             let current = partitions.iter().find(|one| one.topic == goal.topic && one.partition == goal.partition);
             current.is_none_or(|current| current.lag == 0 || current.offset >= Some(goal.end_offset))

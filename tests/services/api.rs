@@ -26,10 +26,8 @@ async fn a_connector_goes_through_its_life_with_kafka_connects_codes() {
 
     let created = worker.call("POST", "/connectors", json!({"name": name, "config": config})).await;
     let stored = merged(config.clone(), json!({"name": name, "tasks.max": "2"}));
-    assert_eq!(
-        created,
-        (201, json!({"name": name, "config": stored, "tasks": [{"connector": name, "task": 0}], "type": "source"}))
-    );
+    assert_eq!(created, (201, json!({"name": name, "config": stored, "tasks": [], "type": "source"})));
+    assert_eq!(worker.get(&worker.path("out", "")).await["tasks"], json!([{"connector": name, "task": 0}]));
     let again = worker.call("POST", "/connectors", json!({"name": name, "config": config})).await;
     assert_eq!(again, (409, json!({"error_code": 409, "message": format!("Connector {name} already exists")})));
     assert_eq!(code("PUT", "/config", merged(config, json!({"poll.interval.ms": 10}))).await, 200);
@@ -97,7 +95,7 @@ async fn malformed_requests_get_a_json_error() {
         (post("text/plain", "{}".to_owned()), 415, "Content-Type"),
         (as_json("{\n\"name\": }"), 400, "line 2"),
         (as_json("[]"), 400, "JSON object"),
-        (as_json(&"[".repeat(100_000)), 400, "recursion limit"),
+        (as_json(&"[".repeat(100_000)), 400, "at most 127 levels"),
         (as_json(r#"{"name": "a", "config": {"name": "b"}}"#), 400, "doesn't match"),
         (as_json(r#"{"name": "a", "config": {}}"#), 400, "connector.class"),
         (as_json(r#"{"name": "a", "config": {"connector.class": "PublicationSorce"}}"#), 400, "did you mean"),
@@ -119,6 +117,7 @@ async fn secrets_show_nowhere_and_survive_a_round_trip() {
     let (mut worker, source) = (Worker::prepare(""), Db::new(Kind::Postgres, BIN).await);
     worker.arguments.extend(["--log-format".to_owned(), "json".to_owned()]);
     worker.resume().await;
+    worker.call("PUT", "/admin/loggers/root", json!({"level": "TRACE"})).await;
     let role = unique_name();
     source.run(&format!("CREATE ROLE {role} SUPERUSER LOGIN PASSWORD 'another'")).await;
     let url = source.url.replace("app@", &format!("{role}@"));
@@ -170,7 +169,7 @@ async fn secrets_show_nowhere_and_survive_a_round_trip() {
 async fn connectors_from_files_and_their_states_outlive_a_clean_stop() {
     let (mut worker, source, target) =
         (Worker::prepare(""), Db::new(Kind::Sqlite, BIN).await, Db::new(Kind::Sqlite, BIN).await);
-    let wrapped = json!({"name": worker.name("out"), "config": worker.source_config(&source, "bin", json!({}))});
+    let wrapped = json!({"name": worker.name("out"), "config": worker.source_config(&source, "bin", json!({})), "initial_state": "PAUSED"});
     let flat = format!(
         "name={}\r\nconnector.class=SubscriptionSink\r\nconnection.url={}\r\ntopics={}\r\ntable.name.format=bin",
         worker.name("in"),
@@ -184,6 +183,8 @@ async fn connectors_from_files_and_their_states_outlive_a_clean_stop() {
     }
     source.run("INSERT INTO bin VALUES ('A1', 1)").await;
     worker.resume().await;
+    worker.until_task("out", "PAUSED", |task| task["state"] == "PAUSED").await;
+    worker.tell("PUT", "out", "/resume").await;
     target.until_same_as(&source, BINS).await;
     worker.tell("PUT", "in", "/pause").await;
     assert_eq!(worker.terminate().await, Some(0));

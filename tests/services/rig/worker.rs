@@ -23,8 +23,9 @@ pub struct Worker {
     pub url: String,
     pub folder: TempDir,
     pub arguments: Vec<String>,
+    pub variables: Vec<(&'static str, String)>,
+    pub http: reqwest::Client,
     process: Option<Child>,
-    http: reqwest::Client,
 }
 
 impl Worker {
@@ -34,9 +35,15 @@ impl Worker {
         worker
     }
 
-    /// Writes the properties, with `more` last, and starts nothing.
+    /// Writes the properties, with `more` last, and starts nothing. One slot spares the shared broker partitions.
     pub fn prepare(more: &str) -> Self {
-        let (id, folder, url) = (unique_name(), TempDir::new().unwrap(), format!("http://127.0.0.1:{}", free_port()));
+        Self::prepare_in(&unique_name(), &format!("slot.storage.partitions=1\n{more}"))
+    }
+
+    /// One of the workers of a group.
+    pub fn prepare_in(group: &str, more: &str) -> Self {
+        let (id, folder, url) =
+            (group.to_owned(), TempDir::new().unwrap(), format!("http://127.0.0.1:{}", free_port()));
         let properties = format!(
             "bootstrap.servers={}\ngroup.id={id}\nlisteners={url}\ntopic.creation.default.partitions=3\n{more}",
             server("KAFKA")
@@ -44,13 +51,22 @@ impl Worker {
         let path = folder.path().join("worker.properties");
         std::fs::write(&path, properties).unwrap();
         let http = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
-        Self { id, url, folder, arguments: vec!["run".to_owned(), path.display().to_string()], process: None, http }
+        Self {
+            id,
+            url,
+            folder,
+            arguments: vec!["run".to_owned(), path.display().to_string()],
+            variables: Vec::new(),
+            http,
+            process: None,
+        }
     }
 
     /// In a zone that is neither UTC nor any database's, which must make no difference.
     pub fn spawn(&mut self) {
         let log = File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
         let mut command = Command::new(binary());
+        command.envs(self.variables.clone());
         self.process = Some(
             command.args(&self.arguments).env("TZ", "America/Denver").stdin(Stdio::null()).stderr(log).spawn().unwrap(),
         );
@@ -94,6 +110,11 @@ impl Worker {
     pub async fn exit_code(&mut self) -> Option<i32> {
         let process = self.process.as_mut().unwrap();
         until("the worker to exit", async || process.try_wait().unwrap(), Option::is_some).await.unwrap().code()
+    }
+
+    /// As statuses name it.
+    pub fn address(&self) -> &str {
+        self.url.split_once("://").unwrap().1
     }
 
     pub fn log(&self) -> String {
