@@ -10,6 +10,7 @@ use crate::config::{Asked, Parse, Pattern, Problems, Properties, Reader, Setting
 use crate::connector::{Connector, Direction, Plugin};
 use crate::convert::Converters;
 use crate::kafka::{Clients, TopicName, TopicSpec};
+use crate::transform::Transforms;
 use crate::{publication, query, subscription};
 
 pub(super) const PLUGINS: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
@@ -80,6 +81,7 @@ pub struct Definition {
     pub connector: Connector,
     pub task_count: u32,
     pub converters: Converters,
+    pub transforms: Transforms,
     /// A sink's.
     pub topics: Vec<TopicName>,
     pub topic_pattern: Option<Pattern>,
@@ -120,6 +122,7 @@ impl Definition {
             reader.refuse("tasks.max", format!("this may be at most {MOST_TASKS}"));
         }
         let converters = Converters::read(&mut reader, Some(&worker.converters));
+        let transforms = super::formats::read_transforms(&mut reader, plugin.direction, converters.as_ref());
         let (topics, topic_creation) = match plugin.direction {
             Direction::Sink => {
                 (SinkSettings::read(&mut reader).inspect(|sink| sink.check(&mut reader)), Some(TopicSpec::default()))
@@ -131,7 +134,6 @@ impl Definition {
         };
         let connector = (plugin.configure)(&mut reader);
         let clients = worker.connector_clients.with_overrides(&mut reader, &worker.override_policy);
-        reader.refuse_unbuilt(&["transforms*", "predicates*"]);
         let definition = (|| {
             let (ConnectorSettings { name, most_tasks, .. }, SinkSettings { mut topics, pattern }) =
                 (settings?, topics?);
@@ -146,6 +148,7 @@ impl Definition {
                 connector: connector?,
                 task_count,
                 converters: converters?,
+                transforms: transforms?,
                 topics,
                 topic_pattern: pattern,
                 topic_creation: topic_creation?,

@@ -7,6 +7,7 @@ mod decoder;
 mod definition;
 mod definitions;
 mod fencing;
+mod formats;
 pub mod lag;
 pub mod loggers;
 mod offsets;
@@ -24,8 +25,10 @@ mod sink_loop;
 mod source_loop;
 mod status;
 mod supervisor;
+mod transformed;
 mod upkeep;
 mod used_topics;
+mod xsd;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
