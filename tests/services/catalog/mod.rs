@@ -1,0 +1,1 @@
+//! The publications catalog, and the commands that manage connectors.

@@ -1,0 +1,1 @@
+//! Metrics, lag, and the console in a real browser.
