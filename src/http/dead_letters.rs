@@ -2,34 +2,50 @@
 
 use std::sync::Arc;
 
+use axum::Json;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use serde::Deserialize;
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
+use super::Current;
 use super::connectors::refused;
-use super::reply::ApiError;
-use super::{Started, WorkerCell};
+use super::reply::{ApiError, Reply};
+use super::route::Route;
 use crate::connector::{DeadLetters, Error, LetterFilter, LetterState, OpenedLetter, Replay, Tally};
 use crate::record::temporal;
 use crate::worker::Worker;
 
-type Reply<T = Json<Value>> = Result<T, ApiError>;
-
 const MOST_PER_PAGE: usize = 1000;
 const MOST_RATE: u32 = 1_000_000;
 
-pub fn routes() -> Router<WorkerCell> {
-    Router::new()
-        .route("/connectors/{name}/dead-letters", get(list))
-        .route("/connectors/{name}/dead-letters/causes", get(causes))
-        .route("/connectors/{name}/dead-letters/replay", post(replay).delete(cancel_replay))
-        .route("/connectors/{name}/dead-letters/discard", post(discard))
-        .route("/connectors/{name}/dead-letters/{id}", get(show))
+pub fn routes() -> Vec<Route> {
+    let filtered = |route: Route| {
+        route
+            .query("state", "string", "States, or `open`, `resolved` or `all`")
+            .query("error", "string", "Only letters with this in their error")
+            .query("key", "string", "Only letters of this key")
+            .query("since", "string", "A time, a date, or an age such as `15m`")
+            .query("until", "string", "Likewise")
+            .query("after", "integer", "Only letters with a higher id")
+    };
+    vec![
+        filtered(Route::get("/connectors/{name}/dead-letters", list, "List a sink's dead letters")).query(
+            "limit",
+            "integer",
+            "Up to 1000",
+        ),
+        filtered(Route::get("/connectors/{name}/dead-letters/causes", causes, "Count dead letters by their cause")),
+        Route::post("/connectors/{name}/dead-letters/replay", replay, "Replay dead letters, or queue them for it")
+            .takes("Any")
+            .gives(200, "Any")
+            .gives(202, "Any"),
+        Route::delete("/connectors/{name}/dead-letters/replay", cancel_replay, "Take dead letters out of that queue"),
+        Route::post("/connectors/{name}/dead-letters/discard", discard, "Discard dead letters").takes("Any"),
+        Route::get("/connectors/{name}/dead-letters/{id}", show, "Read a dead letter"),
+    ]
 }
 
 /// A request's query or body. A mistyped condition is refused, since without it more letters would be chosen.
@@ -157,7 +173,7 @@ async fn open(worker: &Worker, name: &str) -> Reply<Box<dyn DeadLetters>> {
 }
 
 async fn list(
-    Started(worker): Started,
+    Current(worker): Current,
     Path(name): Path<String>,
     Query(parameters): Query<Vec<(String, String)>>,
 ) -> Reply {
@@ -174,7 +190,7 @@ async fn list(
 }
 
 async fn causes(
-    Started(worker): Started,
+    Current(worker): Current,
     Path(name): Path<String>,
     Query(parameters): Query<Vec<(String, String)>>,
 ) -> Reply {
@@ -182,7 +198,7 @@ async fn causes(
     Ok(Json(json!({"causes": open(&worker, &name).await?.causes(&filter).await?})))
 }
 
-async fn show(Started(worker): Started, Path((name, id)): Path<(String, i64)>) -> Reply<Json<OpenedLetter>> {
+async fn show(Current(worker): Current, Path((name, id)): Path<(String, i64)>) -> Reply<Json<OpenedLetter>> {
     open(&worker, &name).await?.show(id).await?.map(Json).ok_or_else(|| no_letter(&name, id))
 }
 
@@ -215,7 +231,7 @@ enum Work {
 }
 
 async fn replay(
-    Started(worker): Started,
+    Current(worker): Current,
     Path(name): Path<String>,
     body: Result<Json<Request>, JsonRejection>,
 ) -> Reply<(StatusCode, Json<Tally>)> {
@@ -223,7 +239,7 @@ async fn replay(
 }
 
 async fn discard(
-    Started(worker): Started,
+    Current(worker): Current,
     Path(name): Path<String>,
     body: Result<Json<Request>, JsonRejection>,
 ) -> Reply<(StatusCode, Json<Tally>)> {
@@ -259,6 +275,6 @@ async fn work(worker: Arc<Worker>, name: String, request: Request, work: Work) -
     Ok((code, Json(tally)))
 }
 
-async fn cancel_replay(Started(worker): Started, Path(name): Path<String>) -> Reply<Json<Tally>> {
+async fn cancel_replay(Current(worker): Current, Path(name): Path<String>) -> Reply<Json<Tally>> {
     Ok(Json(open(&worker, &name).await?.unqueue().await?))
 }

@@ -3,21 +3,32 @@
 mod connectors;
 mod dead_letters;
 mod door;
+mod loggers;
+mod offsets;
+mod openapi;
+mod plugins;
 mod registry;
 mod reply;
+mod route;
+mod tls;
 mod xsd;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
+use axum::extract::{DefaultBodyLimit, FromRequestParts, Request, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::routing::get;
+
 use axum::{Json, Router, middleware};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 
 use crate::worker::Worker;
+use crate::worker::access::Access;
 use reply::ApiError;
+use route::Route;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The release of Kafka Connect whose API this follows. Clients choose their calls by it.
@@ -41,18 +52,75 @@ impl FromRequestParts<WorkerCell> for Started {
     }
 }
 
-pub fn router(worker: WorkerCell, on_loopback: bool) -> Router {
-    Router::new()
-        .route("/", get(root))
-        .route("/health", get(health))
-        .merge(connectors::routes())
-        .merge(dead_letters::routes())
-        .merge(xsd::routes())
-        .nest("/registry", registry::routes())
+/// A worker that has just read what the others have written, so that any of them gives the same answer.
+struct Current(Arc<Worker>);
+
+impl FromRequestParts<WorkerCell> for Current {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, cell: &WorkerCell) -> Result<Self, ApiError> {
+        let Started(worker) = Started::from_request_parts(parts, cell).await?;
+        worker.catch_up().await;
+        Ok(Self(worker))
+    }
+}
+
+/// Reads the listener's keys, and gives the work of answering its requests, which never ends.
+pub fn serve(listener: TcpListener, worker: WorkerCell, access: &Access) -> Result<BoxFuture<'static, ()>, String> {
+    let router = router(worker, access);
+    Ok(match access.listener().is_https {
+        true => axum::serve(tls::TlsListener::new(listener, access)?, router).into_future().map(drop).boxed(),
+        false => axum::serve(listener, router).into_future().map(drop).boxed(),
+    })
+}
+
+/// All but the registry's. A file's routes that are added here are served and documented.
+fn routes() -> Vec<Route> {
+    let own = vec![
+        Route::get("/", root, "Read the versions and the cluster's id").gives(200, "Server"),
+        Route::get("/health", health, "Ask whether the worker can work")
+            .gives(200, "Health")
+            .gives(500, "Health")
+            .gives(503, "Health"),
+    ];
+    [
+        own,
+        connectors::routes(),
+        offsets::routes(),
+        dead_letters::routes(),
+        xsd::routes(),
+        plugins::routes(),
+        loggers::routes(),
+        openapi::routes(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+fn api() -> Router<WorkerCell> {
+    let add = |router: Router<WorkerCell>, route: Route| router.route(route.about.path, route.handler);
+    routes().into_iter().fold(Router::new(), add).nest("/registry", registry::routes())
+}
+
+fn router(worker: WorkerCell, access: &Access) -> Router {
+    let guarded = api()
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
-        .layer(middleware::from_fn_with_state(on_loopback, door::keep_web_pages_out))
+        .layer(middleware::from_fn_with_state(Arc::new(access.clone()), door::admit))
         .layer(middleware::map_response(reply::errors_as_json))
-        .with_state(worker)
+        .with_state(worker);
+    // A router's own layers run after it has chosen the route.
+    Router::new().fallback_service(guarded).layer(middleware::map_request(without_trailing_slash))
+}
+
+/// Kafka Connect takes every path with or without one.
+async fn without_trailing_slash(mut request: Request) -> Request {
+    let uri = request.uri();
+    let shorter = uri.path().strip_suffix('/').filter(|path| !path.is_empty());
+    if let Some(Ok(uri)) = shorter.map(|path| format!("{path}?{}", uri.query().unwrap_or_default()).parse()) {
+        *request.uri_mut() = uri;
+    }
+    request
 }
 
 async fn root(Started(worker): Started) -> Json<Value> {
@@ -62,12 +130,12 @@ async fn root(Started(worker): Started) -> Json<Value> {
 }
 
 async fn health(State(cell): State<WorkerCell>) -> (StatusCode, Json<Value>) {
-    let (code, status, message) = match cell.get() {
-        None => (StatusCode::SERVICE_UNAVAILABLE, "starting", "Worker is still starting up."),
-        Some(worker) if worker.is_healthy() => {
-            (StatusCode::OK, "healthy", "Worker has completed startup and is ready to handle requests.")
+    let (code, status, message) = match cell.get().map(|worker| worker.trouble()) {
+        None => (StatusCode::SERVICE_UNAVAILABLE, "starting", "Worker is still starting up.".to_owned()),
+        Some(None) => {
+            (StatusCode::OK, "healthy", "Worker has completed startup and is ready to handle requests.".to_owned())
         }
-        Some(_) => (StatusCode::INTERNAL_SERVER_ERROR, "unhealthy", "Worker cannot read its config topic."),
+        Some(Some(trouble)) => (StatusCode::INTERNAL_SERVER_ERROR, "unhealthy", trouble),
     };
     (code, Json(json!({"status": status, "message": message})))
 }

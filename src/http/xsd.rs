@@ -1,18 +1,21 @@
 //! `/connectors/{name}/xsd`: the XML Schemas of a source's tables.
 
+use axum::Json;
 use axum::extract::Path;
 use axum::http::header;
 use axum::response::IntoResponse;
-use axum::routing::get;
-use axum::{Json, Router};
 use indexmap::IndexMap;
 
+use super::Started;
 use super::connectors::refused;
 use super::reply::ApiError;
-use super::{Started, WorkerCell};
+use super::route::Route;
 
-pub fn routes() -> Router<WorkerCell> {
-    Router::new().route("/connectors/{name}/xsd", get(all)).route("/connectors/{name}/xsd/{table}", get(one))
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::get("/connectors/{name}/xsd", all, "Read the XML Schema of each of a source's tables"),
+        Route::get("/connectors/{name}/xsd/{table}", one, "Read one table's XML Schema"),
+    ]
 }
 
 async fn all(Started(worker): Started, Path(name): Path<String>) -> Result<Json<IndexMap<String, String>>, ApiError> {

@@ -14,7 +14,8 @@ impl Worker {
             return Err(Refusal::Conflict(format!("Connector {name} is a source; only a sink has dead letters")));
         };
         let context = self.services.context(&definition, 0, Arc::new(ToLog));
-        Ok(sink.dead_letters(&context, Host::new(&self.services, &definition)).await?)
+        let host = Host::new(&self.services, self.services.cluster_for(&definition).await?, &definition);
+        Ok(sink.dead_letters(&context, host).await?)
     }
 
     /// A running sink replays its queued letters by itself. While it does not run, this worker stands in for it.

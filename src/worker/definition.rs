@@ -1,17 +1,19 @@
 //! From a connector's config to the connector.
 
+use std::cell::RefCell;
 use std::num::NonZeroUsize;
 
 use super::WorkerConfig;
 use super::settings::CreationSettings;
-use crate::config::{Parse, Pattern, Problems, Properties, Reader, Settings, nearest, settings};
+use crate::config::providers::Author;
+use crate::config::{Asked, Parse, Pattern, Problems, Properties, Reader, Settings, nearest, settings};
 use crate::connector::{Connector, Direction, Plugin};
 use crate::convert::Converters;
-use crate::kafka::{TopicName, TopicSpec};
+use crate::kafka::{Clients, TopicName, TopicSpec};
 use crate::transform::Transforms;
 use crate::{publication, query, subscription};
 
-const PLUGINS: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
+pub(super) const PLUGINS: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
 const MOST_TASKS: usize = 256;
 
 settings! {
@@ -85,11 +87,30 @@ pub struct Definition {
     pub topic_pattern: Option<Pattern>,
     /// A source's.
     pub topic_creation: TopicSpec,
+    pub clients: Clients,
+    /// Of the config, with what providers have filled in.
+    pub digest: [u8; 32],
 }
 
 impl Definition {
     pub fn read(properties: &Properties, worker: &WorkerConfig) -> Result<Self, Problems> {
-        let mut reader = Reader::new(properties);
+        Self::read_noting(properties, worker, &RefCell::default())
+    }
+
+    pub(super) fn read_noting(
+        properties: &Properties,
+        worker: &WorkerConfig,
+        asked: &RefCell<Vec<Asked>>,
+    ) -> Result<Self, Problems> {
+        worker.providers.fill_and(properties, Author::Connector, |filled| Self::read_filled(filled, worker, asked))
+    }
+
+    fn read_filled(
+        properties: &Properties,
+        worker: &WorkerConfig,
+        asked: &RefCell<Vec<Asked>>,
+    ) -> Result<Self, Problems> {
+        let mut reader = Reader::new(properties).confined_to(&worker.access.allowed_paths).noting(asked);
         let settings = ConnectorSettings::read(&mut reader);
         let class = settings.as_ref().map(|settings| settings.class).or_else(|| reader.peek(&[""], "connector.class"));
         let Some(plugin) = class.map(|class| PLUGINS[class.0]) else {
@@ -112,7 +133,7 @@ impl Definition {
             ),
         };
         let connector = (plugin.configure)(&mut reader);
-        reader.refuse_unbuilt(&["producer.override.*", "consumer.override.*", "admin.override.*"]);
+        let clients = worker.connector_clients.with_overrides(&mut reader, &worker.override_policy);
         let definition = (|| {
             let (ConnectorSettings { name, most_tasks, .. }, SinkSettings { mut topics, pattern }) =
                 (settings?, topics?);
@@ -131,6 +152,8 @@ impl Definition {
                 topics,
                 topic_pattern: pattern,
                 topic_creation: topic_creation?,
+                clients: clients?,
+                digest: openssl::sha::sha256(format!("{properties:?}").as_bytes()),
             })
         })();
         reader.finish(definition)

@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
+use super::Services;
 use super::configs::Deal;
 use super::runner::Runner;
 use crate::connector::{Fault, Result};
 use crate::kafka::TransactionalProducer;
+
+pub fn transactional_id(services: &Services, connector: &str, task: u32) -> String {
+    format!("{}-{connector}-{task}", services.config.group())
+}
 
 /// It blocks. A new config may deal the work out differently, so where there are or were several tasks,
 /// the first fences them all, and the others wait for its word that it has.
@@ -16,21 +21,21 @@ pub async fn fence(
     let Runner { services, id, .. } = runner;
     let fence_task = |number: u32| {
         TransactionalProducer::fence(
-            &services.cluster,
-            &format!("{}-{}-{number}", services.config.group(), id.connector),
+            &runner.cluster(),
+            &transactional_id(services, &id.connector, number),
             is_abandoned.clone(),
         )
     };
     let deal = Deal { version: runner.version, tasks: runner.definition.task_count };
     loop {
-        confirm_current(runner).await?;
+        runner.confirm().await?;
         let earlier = services.configs.deal(&id.connector)?.unwrap_or(Deal { version: -1, tasks: 1 });
         if earlier == deal || earlier.tasks == 1 && deal.tasks == 1 {
             break;
         }
         if id.number == 0 {
             (0..earlier.tasks).try_for_each(|number| fence_task(number).map(drop))?;
-            confirm_current(runner).await?;
+            runner.confirm().await?;
             services.configs.put_deal(&id.connector, &deal).await?;
             break;
         }
@@ -40,15 +45,6 @@ pub async fn fence(
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     let producer = fence_task(id.number)?;
-    confirm_current(runner).await.map(|()| producer)
-}
-
-/// A stale task fences the rightful one too. It must find that out before it writes anything.
-async fn confirm_current(runner: &Runner) -> Result<()> {
-    let configs = &runner.services.configs;
-    configs.catch_up().await?;
-    match configs.get(&runner.id.connector)? {
-        Some(stored) if stored.version == runner.version => Ok(()),
-        _ => Err(Fault::Fenced.error("the connector's config has changed")),
-    }
+    // A stale task fences the rightful one too. It must find that out before it writes anything.
+    runner.confirm().await.map(|()| producer)
 }

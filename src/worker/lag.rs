@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::sink_host::subscribed_topics;
 use super::{Definition, Services};
 use crate::connector::{Backlog, Connector, Partition, Result};
-use crate::kafka::{TopicInfo, blocking, group};
+use crate::kafka::{Cluster, TopicInfo, blocking, group};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
@@ -31,16 +31,20 @@ pub async fn measure(services: &Arc<Services>, definition: &Definition) -> Resul
     if let Connector::Source(source) = &definition.connector {
         return Ok(Lag::Source { tables: source.backlog().await? });
     }
-    Ok(Lag::Sink { partitions: of_partitions(services, definition).await? })
+    Ok(Lag::Sink { partitions: of_partitions(services, services.cluster_for(definition).await?, definition).await? })
 }
 
-pub(super) async fn of_partitions(services: &Arc<Services>, definition: &Definition) -> Result<Vec<PartitionLag>> {
+pub(super) async fn of_partitions(
+    services: &Arc<Services>,
+    cluster: Arc<Cluster>,
+    definition: &Definition,
+) -> Result<Vec<PartitionLag>> {
     let (services, definition, group) = (services.clone(), definition.clone(), group::name_of(&definition.name));
     blocking(move || {
-        let (cluster, found) = (&services.cluster, subscribed_topics(&services, &definition)?);
+        let found = subscribed_topics(&services, &cluster, &definition)?;
         let partitions: Vec<Partition> = found.iter().flat_map(TopicInfo::partitions).collect();
         let measured =
-            partitions.iter().zip(group::committed(cluster, &group, &partitions)?).map(|(partition, committed)| {
+            partitions.iter().zip(group::committed(&cluster, &group, &partitions)?).map(|(partition, committed)| {
                 let (earliest, end_offset) = cluster.watermarks(partition)?;
                 let offset = committed.map(|committed| committed.offset);
                 Ok(PartitionLag {

@@ -99,6 +99,7 @@ impl<'a> Publisher<'a> {
             if !self.topics.contains_key(topic) {
                 self.learn(topic).await?;
             }
+            self.runner.uses_topic(topic);
             let outlined = || records.iter().zip((first..).map(|index| outlines(&extras, index)));
             self.keys.prepare(topic, outlined().map(|(record, [key, _])| (&record.key, key))).await?;
             self.values.prepare(topic, outlined().map(|(record, [_, value])| (&record.value, value))).await?;
@@ -144,10 +145,9 @@ impl<'a> Publisher<'a> {
     }
 
     async fn learn(&mut self, name: &Arc<str>) -> Result<()> {
-        let Runner { services, definition, .. } = self.runner;
-        let (found, _) = services.cluster.ensure_topic(name, &definition.topic_creation).await?;
-        let limit =
-            services.cluster.topic_setting(name, "max.message.bytes").await?.and_then(|limit| limit.parse().ok());
+        let (cluster, definition) = (self.runner.cluster(), &self.runner.definition);
+        let (found, _) = cluster.ensure_topic(name, &definition.topic_creation).await?;
+        let limit = cluster.topic_setting(name, "max.message.bytes").await?.and_then(|limit| limit.parse().ok());
         self.topics.insert(
             name.clone(),
             Topic {

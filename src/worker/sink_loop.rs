@@ -55,18 +55,17 @@ async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &m
     // A static member gets its old assignment back, so it must be a new member if its partitions have changed.
     let instance = format!("{}-{:08x}", runner.id.number, xxh3_64(format!("{:?}", topics.found).as_bytes()) as u32);
     let names: Vec<&str> = topics.found.iter().map(|topic| &*topic.name).collect();
-    let member = member.insert(Member::join(
-        &runner.services.cluster,
-        &group::name_of(&runner.id.connector),
-        &instance,
-        &names,
-    )?);
+    // Joining takes the place of whoever runs this task.
+    runner.confirm().await?;
+    let member =
+        member.insert(Member::join(&runner.cluster(), &group::name_of(&runner.id.connector), &instance, &names)?);
     let mut decoder = Decoder::open(&runner.services, &runner.definition)?;
     let mut assigned: Option<Assigned> = None;
+    let most_records = runner.definition.clients.most_polled().unwrap_or(MOST_BATCH_RECORDS);
 
     while !runner.stop.is_cancelled() && !topics.have_changed(runner)? {
         let (mut records, mut bytes) = (Vec::new(), 0);
-        while records.len() < MOST_BATCH_RECORDS && bytes < MOST_BATCH_BYTES {
+        while records.len() < most_records && bytes < MOST_BATCH_BYTES {
             match member.poll(if records.is_empty() { POLL_WAIT } else { Duration::ZERO })? {
                 Event::Nothing => break,
                 Event::Record(fetched) => {
@@ -86,6 +85,9 @@ async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &m
             }
         }
         if let Some(assigned) = &mut assigned {
+            for run in records.chunk_by(|a, b| a.claim == b.claim) {
+                runner.uses_topic(&member.assigned()[run[0].claim].topic);
+            }
             assigned.put(records).await?;
             if assigned.checkpointed.elapsed() >= CHECKPOINT_INTERVAL && assigned.checkpoint(member, false).await? {
                 topics.report(runner);
@@ -109,7 +111,7 @@ struct TopicWatch {
 
 impl TopicWatch {
     fn start(runner: &Runner) -> Result<Self> {
-        let found = subscribed_topics(&runner.services, &runner.definition)?;
+        let found = subscribed_topics(&runner.services, &runner.cluster(), &runner.definition)?;
         let mut missing: Vec<String> = runner
             .definition
             .topics
@@ -162,10 +164,8 @@ impl Assigned {
         topics: &[TopicInfo],
         partitions: &[Partition],
     ) -> Result<Self> {
-        let bounds = partitions
-            .iter()
-            .map(|partition| runner.services.cluster.watermarks(partition))
-            .collect::<Result<Vec<_>>>()?;
+        let bounds =
+            partitions.iter().map(|partition| runner.cluster().watermarks(partition)).collect::<Result<Vec<_>>>()?;
         let mut claims = Vec::new();
         for ((partition, committed), (earliest, _)) in partitions.iter().zip(member.committed(partitions)?).zip(&bounds)
         {
@@ -178,13 +178,14 @@ impl Assigned {
             let is_first = partition.number == 0 && topics.iter().all(|other| other.name >= topic.name);
             claims.push(Claim { partition: partition.clone(), topic_id: topic.id.clone(), start, is_first });
         }
-        let host = Host::new(&runner.services, &runner.definition);
+        // A worker that was frozen may have joined again by itself.
+        runner.confirm().await?;
+        let host = Host::new(&runner.services, runner.cluster(), &runner.definition);
         let mut sink = connector.start(&runner.context(), host, &claims).await?;
         let positions = sink.checkpoint().await?;
         for ((partition, position), bounds) in partitions.iter().zip(&positions).zip(bounds) {
             // The old owner may have gone on since the bounds were read.
-            let (earliest, end) =
-                if *position > bounds.1 { runner.services.cluster.watermarks(partition)? } else { bounds };
+            let (earliest, end) = if *position > bounds.1 { runner.cluster().watermarks(partition)? } else { bounds };
             if !(earliest..=end).contains(position) {
                 return Err(Error::setup(format!(
                     "{partition} holds offsets {earliest} to {end}, but this sink stands at {position}, so records are lost to it. To go on without them, \

@@ -22,9 +22,12 @@ fn client_config() -> ClientConfig {
 
 /// Runs one of Kafka's own tools, and returns all that it printed.
 pub async fn kafka_tool(class: &str, arguments: &[&str]) -> String {
+    kafka_tool_at(&server("KAFKA"), class, arguments).await
+}
+
+pub async fn kafka_tool_at(broker: &str, class: &str, arguments: &[&str]) -> String {
     let mut command = tokio::process::Command::new(repository("scripts/services/kafka"));
-    let output =
-        command.args(["tool", class, "--bootstrap-server", &server("KAFKA")]).args(arguments).output().await.unwrap();
+    let output = command.args(["tool", class, "--bootstrap-server", broker]).args(arguments).output().await.unwrap();
     String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned()
 }
 
@@ -142,8 +145,12 @@ impl<'a> Topic<'a> {
 
     pub async fn send(&self, records: &[Raw]) {
         let mut config = client_config();
-        let producer: FutureProducer =
-            config.set("enable.idempotence", "true").set("partitioner", "murmur2_random").create().unwrap();
+        let producer: FutureProducer = config
+            .set("enable.idempotence", "true")
+            .set("partitioner", "murmur2_random")
+            .set("message.max.bytes", "100000000")
+            .create()
+            .unwrap();
         let send = |raw: &Raw| {
             let headers = raw
                 .headers
