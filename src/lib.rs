@@ -21,6 +21,7 @@ mod publication;
 mod query;
 mod subscription;
 
+mod compat;
 mod registry;
 
 mod worker;

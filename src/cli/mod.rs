@@ -3,6 +3,7 @@
 mod client;
 mod dead_letters;
 mod demo;
+mod import;
 mod lag;
 mod logging;
 mod output;
@@ -38,6 +39,8 @@ enum Command {
     Lag(lag::Arguments),
     /// List, show, replay or discard a sink's dead letters.
     DeadLetters(Box<dead_letters::Arguments>),
+    /// Move connectors and their offsets from Kafka Connect to a worker.
+    Import(Box<import::Arguments>),
     /// Check config files, with no worker.
     Validate(validate::Arguments),
 }
@@ -65,6 +68,7 @@ pub fn main() -> ExitCode {
                 Command::Demo(arguments) => demo::run(arguments).await,
                 Command::Lag(arguments) => lag::run(arguments).await,
                 Command::DeadLetters(arguments) => dead_letters::run(*arguments).await,
+                Command::Import(arguments) => import::run(*arguments).await,
                 Command::Validate(arguments) => validate::run(arguments).await,
             }
         });

@@ -22,7 +22,7 @@ pub async fn run(arguments: Arguments) -> Result<(), Failure> {
     let (worker, connectors) = read_files(&arguments.files)?;
     let mut printed = Vec::new();
     for (config, _) in &connectors {
-        let Definition { name, connector, .. } = Definition::read(config, &worker)?;
+        let Definition { name, connector, warnings, .. } = Definition::read(config, &worker)?;
         match (&connector, arguments.sql) {
             (Connector::Sink(sink), true) => {
                 say(format_args!(
@@ -47,7 +47,7 @@ pub async fn run(arguments: Arguments) -> Result<(), Failure> {
             (_, false) => {
                 say(printable(&format!("{name}: the config is valid.")));
                 let cautions = connector.advise().await.map_err(|error| error.context(printable(&name)))?;
-                cautions.iter().for_each(|caution| say(printable(&format!("  Warning: {caution}"))));
+                warnings.iter().chain(&cautions).for_each(|caution| say(printable(&format!("  Warning: {caution}"))));
             }
         }
     }

@@ -18,13 +18,21 @@ pub struct Reader<'a> {
     /// Every key that was asked for. The rest are unknown, and these are their likely spellings.
     known: BTreeSet<String>,
     problems: Vec<Problem>,
+    warnings: Vec<String>,
     allowed_paths: Option<&'a AllowedPaths>,
     asked: Option<&'a RefCell<Vec<Asked>>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(properties: &'a Properties) -> Self {
-        Self { properties, known: BTreeSet::new(), problems: Vec::new(), allowed_paths: None, asked: None }
+        Self {
+            properties,
+            known: BTreeSet::new(),
+            problems: Vec::new(),
+            warnings: Vec::new(),
+            allowed_paths: None,
+            asked: None,
+        }
     }
 
     /// For a config that comes from outside.
@@ -93,6 +101,37 @@ impl<'a> Reader<'a> {
         if !self.problems.contains(&problem) {
             self.problems.push(problem);
         }
+    }
+
+    pub fn is_known(&self, key: &str) -> bool {
+        self.known.contains(key)
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        self.warnings.push(warning);
+    }
+
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    /// Reads the config with `changes` made to it. A problem goes to the key that `origins` gives for its own.
+    pub fn as_if_given<T>(
+        &mut self,
+        changes: Properties,
+        origins: &Properties,
+        read: impl FnOnce(&mut Reader) -> T,
+    ) -> T {
+        let properties = self.properties.clone().into_iter().chain(changes).collect();
+        let (known, warnings) = (std::mem::take(&mut self.known), self.take_warnings());
+        let mut changed = Reader { properties: &properties, known, warnings, problems: Vec::new(), ..*self };
+        let outcome = read(&mut changed);
+        (self.known, self.warnings) = (changed.known, changed.warnings);
+        for Problem { key, message, .. } in changed.problems {
+            let message = origins.iter().fold(message, |message, (ours, theirs)| message.replace(ours, theirs));
+            self.refuse(origins.get(&key).unwrap_or(&key), message);
+        }
+        outcome
     }
 
     /// Refuses keys that are planned but not built. `*` stands for any text.

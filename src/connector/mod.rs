@@ -18,7 +18,7 @@ pub use source::{Backlog, Offset, Purged, Source, SourceBatch, SourceConnector, 
 use crate::config::Reader;
 
 /// A kind of connector that `connector.class` can name.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Plugin {
     pub class: &'static str,
     pub direction: Direction,

@@ -49,10 +49,12 @@ fn complaint_about_class(Problems(problems): &Problems) -> Option<&str> {
 
 async fn settings(Started(worker): Started, Path(name): Path<String>) -> Reply {
     let config = Properties::from([(CLASS.to_owned(), plugins::full_name(&name).to_owned())]);
-    let (settings, problems) = plugins::examine(&config, &worker.services.config);
-    match complaint_about_class(&problems) {
+    let (settings, definition) = plugins::examine(&config, &worker.services.config);
+    match definition.as_ref().err().and_then(complaint_about_class) {
         Some(_) => Err(ApiError::not_found(format!("Unknown plugin {name}."))),
-        None => Ok(Json(settings.iter().enumerate().map(|(order, setting)| definition(order, setting)).collect())),
+        None => {
+            Ok(Json(settings.iter().enumerate().map(|(order, setting)| self::definition(order, setting)).collect()))
+        }
     }
 }
 
@@ -65,7 +67,9 @@ async fn validate(Started(worker): Started, Path(name): Path<String>, JsonBody(b
             "Included connector type {included} does not match request type {name}"
         )));
     }
-    let (mut settings, problems) = plugins::examine(&config, &worker.services.config);
+    let (mut settings, read) = plugins::examine(&config, &worker.services.config);
+    let (warnings, problems) =
+        read.map_or_else(|problems| (Vec::new(), problems), |read| (read.warnings, Problems(Vec::new())));
     if let Some(complaint) = complaint_about_class(&problems) {
         return Err(ApiError::bad_request(complaint));
     }
@@ -93,5 +97,9 @@ async fn validate(Started(worker): Started, Path(name): Path<String>, JsonBody(b
         json!({"definition": definition(order, setting), "value": value})
     };
     let configs: Value = settings.iter().enumerate().map(describe).collect();
-    Ok(Json(json!({"name": class, "error_count": problems.0.len(), "groups": [GROUP], "configs": configs})))
+    let mut verdict = json!({"name": class, "error_count": problems.0.len(), "groups": [GROUP], "configs": configs});
+    if !warnings.is_empty() {
+        verdict["warnings"] = json!(warnings);
+    }
+    Ok(Json(verdict))
 }

@@ -14,6 +14,12 @@ use crate::record::{Op, Value};
 #[derive(Clone, Debug)]
 pub struct TopicText(String);
 
+impl TopicText {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 impl Parse for TopicText {
     fn parse(text: &str) -> Result<Self, String> {
         match text.chars().find(|c| !is_topic_character(*c)) {

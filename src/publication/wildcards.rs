@@ -1,7 +1,7 @@
 //! Finds the tables that an entry of `tables` names.
 
 use crate::connector::{Error, Result};
-use crate::sql::{Identifier, Session, Table, TableName, TableRef, adb};
+use crate::sql::{Session, Table, TableName, TableRef, adb, is_like};
 
 pub async fn find(session: &mut Session, listed: &TableRef, mutex_table: &str) -> Result<Vec<Table>> {
     if let Some(exact) = session.find(listed).await? {
@@ -37,37 +37,4 @@ pub async fn matching_names(session: &mut Session, patterns: &[TableRef]) -> Res
         .filter(|table| patterns.iter().any(|pattern| matches(pattern, table)))
         .map(|(table, _)| table)
         .collect())
-}
-
-/// SQL's LIKE, in any letter case. A quoted name has no wildcards.
-pub fn is_like(pattern: &Identifier, name: &str) -> bool {
-    if pattern.quoted {
-        return pattern.text == name;
-    }
-    let name: Vec<char> = name.to_lowercase().chars().collect();
-    // Whether the pattern so far can match the first n characters.
-    let mut reachable: Vec<bool> = (0..=name.len()).map(|count| count == 0).collect();
-    for symbol in pattern.text.to_lowercase().chars() {
-        if symbol == '%' {
-            (1..=name.len()).for_each(|count| reachable[count] |= reachable[count - 1]);
-        } else {
-            (1..=name.len()).rev().for_each(|count| {
-                reachable[count] = reachable[count - 1] && (symbol == '_' || symbol == name[count - 1])
-            });
-            reachable[0] = false;
-        }
-    }
-    reachable[name.len()]
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn wildcards_follow_like() {
-        let like = |pattern: &str, name| is_like(&Identifier::bare(pattern), name);
-        assert!(like("ORDER%", "order_lines") && like("%", "a") && like("t_b%1", "tab1") && like("gr__e", "größe"));
-        assert!(!like("order_", "order") && !like("%s", "stock") && !like("a", "ab"));
-    }
 }

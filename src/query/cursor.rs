@@ -64,7 +64,12 @@ impl Cursor {
             times.iter().chain(tie_breakers.iter().filter(|column| !times.contains(column))).cloned().collect();
 
         let columns: Vec<String> = order.iter().map(|column| column.name.clone()).collect();
-        let stored: Option<State> = feed.stored(KIND, offsets)?;
+        let stored: Option<State> = match &feed.guise {
+            Some(guise) => {
+                guise.stored_cursor(&feed.table)?.map(|after| State { columns: columns.clone(), after, start: None })
+            }
+            None => feed.stored(KIND, offsets)?,
+        };
         if let Some(other) = stored.as_ref().filter(|stored| stored.columns != columns) {
             return Err(Error::setup(format!(
                 "the stored cursor is on {}, not on {}; restore those settings, or give the connector a new name to start afresh",
@@ -118,14 +123,25 @@ impl Cursor {
             self.state.after = last[width..].iter().map(Stored::from).collect();
         }
         // A start of "now" is stored at once, or a restart would move it.
-        let offset =
-            (!rows.is_empty() || !std::mem::replace(&mut self.is_stored, true)).then(|| feed.offset(KIND, &self.state));
+        let offset = (!rows.is_empty() || !std::mem::replace(&mut self.is_stored, true))
+            .then(|| self.offset(feed))
+            .transpose()?;
         let op = if self.has_time { Op::Upsert } else { Op::Insert };
         Ok(Page {
             records: rows.into_iter().map(|values| feed.record(session, op, values)).collect::<Result<_>>()?,
             offset,
             has_more,
         })
+    }
+
+    fn offset(&self, feed: &Feed) -> Result<Offset> {
+        match (&feed.guise, self.state.start) {
+            (None, _) => Ok(feed.offset(KIND, &self.state)),
+            (Some(guise), Some(start)) if self.state.after.is_empty() => {
+                guise.offset(&feed.table, &[Stored::from(&Value::Timestamp(start))])
+            }
+            (Some(guise), _) => guise.offset(&feed.table, &self.state.after),
+        }
     }
 
     /// Up to the upper bound. Nothing if no row is old enough yet.

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use super::Guise;
 use super::settings::{Config, Method};
 use crate::connector::{Error, Fault, Offset, Result, TaskContext};
 use crate::kafka::Router;
@@ -26,6 +27,7 @@ pub struct Feed {
     router: Router,
     key_schema: Arc<Schema>,
     value_schema: Arc<Schema>,
+    pub guise: Option<Arc<dyn Guise>>,
     described: Instant,
 }
 
@@ -49,10 +51,14 @@ impl Feed {
             (Method::AutoDelete, None) => Some(table.clone()),
             _ => None,
         };
-        let own_key: Vec<Identifier> =
-            base.as_ref().unwrap_or(&table).key().iter().map(|column| Identifier::bare(&column.name)).collect();
-        let key = match &settings.key_columns[..] {
-            [] => table.require_all(&own_key, "the key that auto-delete needs")?,
+        let key: Vec<Column> = match &settings.key_columns[..] {
+            [] if config.guise.is_some() => Vec::new(),
+            [] => {
+                let in_result = |own: &Column| {
+                    table.require(&Identifier::bare(&own.name), "the key that auto-delete needs").cloned()
+                };
+                base.as_ref().unwrap_or(&table).key().into_iter().map(in_result).collect::<Result<_>>()?
+            }
             listed => table.require_all(listed, "key.columns")?,
         };
         if key.is_empty() && base.is_some() {
@@ -72,7 +78,11 @@ impl Feed {
         let schema = |side: &str, fields| Arc::new(Schema { name: format!("{}.{side}", table.name), fields });
         Ok(Self {
             key_schema: schema("Key", key_places.iter().map(|place| fields[*place].clone()).collect()),
-            value_schema: schema("Value", fields),
+            value_schema: config
+                .guise
+                .as_ref()
+                .map_or_else(|| schema("Value", fields), |guise| Arc::new(guise.schema(&table))),
+            guise: config.guise.clone(),
             router: settings.topic.router(&settings.topic_prefix, table.name.schema.as_deref(), &table.name.name)?,
             described: Instant::now(),
             table,
@@ -108,6 +118,13 @@ impl Feed {
         values.truncate(self.table.columns.len());
         rows::conform(session, &mut values, &self.table.columns)?;
         let topic = self.router.topic(op, self.route_places.iter().map(|place| &values[*place]));
+        if let Some(guise) = &self.guise {
+            values = values
+                .into_iter()
+                .zip(&self.value_schema.fields)
+                .map(|(value, field)| guise.value(value, field))
+                .collect();
+        }
         let key = Record::key_of(&self.key_schema, &self.key_places, &mut values);
         Ok(Record {
             topic,

@@ -2,6 +2,7 @@
 
 mod cursor;
 mod feed;
+mod guise;
 mod post;
 mod round;
 mod settings;
@@ -12,16 +13,16 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-#[cfg(test)]
-pub use settings::QuerySettings;
+pub use guise::Guise;
+pub use settings::{Config, Method, Mode, QuerySettings, Whole};
+pub use sql_text::SqlText;
+pub use task::Task;
 
 use crate::connector::{
     Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext,
 };
 use crate::record::{Op, Record, Value};
 use crate::sql::Purpose;
-use settings::Config;
-
 pub const PLUGIN: Plugin = Plugin {
     class: "QuerySource",
     direction: Direction::Source,
@@ -33,7 +34,7 @@ struct QuerySource(Arc<Config>);
 #[async_trait]
 impl SourceConnector for QuerySource {
     async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>> {
-        Ok(Box::new(task::Task::start(&self.0, context, &offsets).await?))
+        Ok(Box::new(Task::start(&self.0.database, std::slice::from_ref(&self.0), context, &offsets).await?))
     }
 
     async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>> {

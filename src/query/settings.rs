@@ -1,6 +1,8 @@
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::Guise;
 use super::sql_text::SqlText;
 use crate::config::{Parse, Reader, Settings, choice, settings};
 use crate::kafka::{TopicTemplate, TopicText};
@@ -62,6 +64,7 @@ impl Parse for Whole {
 }
 
 /// How a source knows what it has published.
+#[derive(Clone)]
 pub enum Method {
     /// It does not: each poll publishes everything.
     Everything,
@@ -70,11 +73,13 @@ pub enum Method {
     PostQuery(SqlText),
 }
 
+#[derive(Clone)]
 pub struct Config {
     pub database: Database,
     pub settings: QuerySettings,
     pub query: Option<SqlText>,
     pub method: Method,
+    pub guise: Option<Arc<dyn Guise>>,
 }
 
 impl Config {
@@ -92,8 +97,13 @@ impl Config {
             Some(word) if word.eq_ignore_ascii_case("auto-delete") => Some(Method::AutoDelete),
             Some(text) => parse("post.query", text).map(Method::PostQuery),
         };
-        let config =
-            Self { query: query.map_or(Some(None), |parsed| parsed.map(Some))?, method: method?, database, settings };
+        let config = Self {
+            query: query.map_or(Some(None), |parsed| parsed.map(Some))?,
+            method: method?,
+            database,
+            settings,
+            guise: None,
+        };
         config.check_statements(reader);
         Some(config)
     }

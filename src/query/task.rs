@@ -12,7 +12,7 @@ use super::round::Round;
 use super::settings::{Config, Method};
 use crate::connector::{Error, Offset, Result, Source, SourceBatch, TaskContext};
 use crate::record::Record;
-use crate::sql::{Purpose, Session};
+use crate::sql::{Database, Purpose, Session};
 
 #[derive(Default)]
 pub struct Page {
@@ -28,17 +28,25 @@ enum Reader {
 }
 
 pub struct Task {
-    config: Arc<Config>,
     session: Session,
     /// Each with the time of its next poll.
-    feeds: Vec<(Feed, Reader, Instant)>,
+    feeds: Vec<(Arc<Config>, Feed, Reader, Instant)>,
 }
 
 impl Task {
-    pub async fn start(config: &Arc<Config>, context: &TaskContext, offsets: &[Offset]) -> Result<Self> {
-        let mut session = config.database.connect(Purpose::Query).await?;
+    pub async fn start(
+        database: &Database,
+        configs: &[Arc<Config>],
+        context: &TaskContext,
+        offsets: &[Offset],
+    ) -> Result<Self> {
+        let mut session = database.connect(Purpose::Query).await?;
         let mut feeds = Vec::new();
-        for listed in config.settings.tables.iter().map(Some).chain(config.query.as_ref().map(|_| None)) {
+        let listed = configs.iter().flat_map(|config| {
+            let tables = config.settings.tables.iter().map(Some).chain(config.query.as_ref().map(|_| None));
+            tables.map(move |listed| (config, listed))
+        });
+        for (config, listed) in listed.collect::<Vec<_>>() {
             let feed = Feed::open(&mut session, config, context, listed).await?;
             let reader = match config.method {
                 Method::Everything => Reader::Everything(Round::default()),
@@ -47,18 +55,18 @@ impl Task {
                     Reader::Post(PostQueries::open(&mut session, config, context, &feed, offsets).await?)
                 }
             };
-            feeds.push((feed, reader, Instant::now()));
+            feeds.push((config.clone(), feed, reader, Instant::now()));
         }
-        Ok(Self { config: config.clone(), session, feeds })
+        Ok(Self { session, feeds })
     }
 }
 
 #[async_trait]
 impl Source for Task {
     async fn poll(&mut self) -> Result<Option<SourceBatch>> {
-        let Self { config, session, feeds } = self;
+        let Self { session, feeds } = self;
         let began = Instant::now();
-        while let Some((feed, reader, due)) =
+        while let Some((config, feed, reader, due)) =
             feeds.iter_mut().filter(|(.., due)| *due <= began).min_by_key(|(.., due)| *due)
         {
             let mut pause = config.settings.poll_interval;
@@ -90,9 +98,9 @@ impl Source for Task {
     }
 
     async fn committed(&mut self) -> Result<()> {
-        for (feed, reader, _) in &mut self.feeds {
+        for (config, feed, reader, _) in &mut self.feeds {
             if let Reader::Post(post) = reader {
-                post.run_pending(&mut self.session, &self.config, feed).await?;
+                post.run_pending(&mut self.session, config, feed).await?;
             }
         }
         Ok(())

@@ -24,12 +24,17 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    pub fn new(name: &TableRef, fields: Vec<Field>, key: &[&str]) -> Self {
+    pub fn new(name: &TableRef, fields: Vec<Field>, key: &[impl AsRef<str>]) -> Self {
         Self { name: name.clone(), fields, serial: None, key: owned(key), indexes: Vec::new() }
     }
 
+    /// A table whose primary key is a column `id` that numbers its rows.
+    pub fn numbered(name: &TableRef, fields: Vec<Field>) -> Self {
+        Self { name: name.clone(), fields, serial: Some("id"), key: Vec::new(), indexes: Vec::new() }
+    }
+
     /// No index is needed if the key starts with these columns.
-    pub fn indexed(mut self, suffix: &'static str, columns: &[&str]) -> Self {
+    pub fn indexed(mut self, suffix: &'static str, columns: &[impl AsRef<str>]) -> Self {
         let columns = owned(columns);
         if !self.key.starts_with(&columns) {
             self.indexes.push((suffix, columns));
@@ -83,8 +88,8 @@ impl Blueprint {
     }
 }
 
-fn owned(names: &[&str]) -> Vec<String> {
-    names.iter().map(|name| (*name).to_owned()).collect()
+fn owned(names: &[impl AsRef<str>]) -> Vec<String> {
+    names.iter().map(|name| name.as_ref().to_owned()).collect()
 }
 
 /// Finds the table, or creates it with `key` as its primary key.

@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use routing::{Dots, Naming};
 #[cfg(test)]
 pub use {
     letters::ErrorSettings,
@@ -32,6 +33,7 @@ pub use {
     settings::{ChildSettings, SubscriptionSettings},
 };
 
+use crate::config::Reader;
 use crate::connector::{
     Claim, Connector, DeadLetters, Direction, Plugin, Result, Sink, SinkConnector, SinkHost, TaskContext,
 };
@@ -41,14 +43,16 @@ use settings::Config;
 pub const PLUGIN: Plugin = Plugin {
     class: "SubscriptionSink",
     direction: Direction::Sink,
-    configure: |reader| {
-        let config = Config::read(reader)?;
-        Some(Connector::Sink(Arc::new(SubscriptionSink {
-            guards: Arc::new(Guards::new(&config)),
-            config: Arc::new(config),
-        })))
-    },
+    configure: |reader| configure(reader, Naming::default()),
 };
+
+pub fn configure(reader: &mut Reader, naming: Naming) -> Option<Connector> {
+    let config = Config::read(reader, naming)?;
+    Some(Connector::Sink(Arc::new(SubscriptionSink {
+        guards: Arc::new(Guards::new(&config)),
+        config: Arc::new(config),
+    })))
+}
 
 struct SubscriptionSink {
     config: Arc<Config>,

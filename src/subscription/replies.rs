@@ -68,8 +68,7 @@ impl ReplySettings {
             optional("number_of_updated_row", Type::Int32),
             short_text("callout_text", MOST_TEXT_CHARACTERS, true),
         ];
-        let outbox =
-            Blueprint { serial: Some("id"), ..Blueprint::new(&TableRef::bare("rowferry_replies"), fields, &[]) };
+        let outbox = Blueprint::numbered(&TableRef::bare("rowferry_replies"), fields);
         (self.are_on() && self.quality == Quality::Persistent).then_some(outbox)
     }
 }

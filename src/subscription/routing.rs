@@ -36,9 +36,39 @@ impl<const OF_TABLE: bool> TableFormat<OF_TABLE> {
 }
 
 impl TableFormat {
-    pub fn table_of(&self, topic: &str) -> TableRef {
-        self.filled(TOPIC, &topic.replace('.', "_"))
+    pub fn table_of(&self, topic: &str, dots: Dots) -> TableRef {
+        match dots {
+            Dots::AreUnderscores => self.filled(TOPIC, &topic.replace('.', "_")),
+            Dots::NameSchema => {
+                let TableRef { schema, name } = self.filled(TOPIC, topic);
+                let mut parts = name.text.rsplit('.').map(|text| Identifier { text: text.to_owned(), ..name.clone() });
+                TableRef { name: parts.next().unwrap_or_else(|| name.clone()), schema: parts.next().or(schema) }
+            }
+            Dots::AndOtherMarksAreUnderscores => TableRef::bare(
+                &self.filled(TOPIC, topic).to_string().replace(|c: char| !c.is_ascii_alphanumeric(), "_"),
+            ),
+        }
     }
+}
+
+/// How names are made from topics and fields. Other connectors' classes depart from the default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Naming {
+    pub dots: Dots,
+    /// Whether a table's name keeps its letter case though it is not in quotes.
+    pub quotes_tables: bool,
+    /// Whether a new column's name does not keep its letter case, where the database folds names.
+    pub folds_new_columns: bool,
+}
+
+/// What the dots in a topic's name come to.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Dots {
+    #[default]
+    AreUnderscores,
+    /// The last part is the table, and the one before it the schema.
+    NameSchema,
+    AndOtherMarksAreUnderscores,
 }
 
 impl CompanionFormat {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::letters::ErrorSettings;
 use super::offsets::Layout;
 use super::replies::ReplySettings;
-use super::routing::{CompanionFormat, Mapping, Rename, TableFormat};
+use super::routing::{CompanionFormat, Mapping, Naming, Rename, TableFormat};
 use crate::config::{Pattern, Reader, Settings, choice, settings};
 use crate::kafka::TopicName;
 use crate::sql::{self, Database, Identifier, TableRef, read_children};
@@ -107,10 +107,11 @@ pub struct Config {
     /// What the worker subscribes to. With a pattern, the list is empty.
     pub topics: Vec<TopicName>,
     pattern: Option<Pattern>,
+    naming: Naming,
 }
 
 impl Config {
-    pub fn read(reader: &mut Reader) -> Option<Self> {
+    pub fn read(reader: &mut Reader, naming: Naming) -> Option<Self> {
         let database = Database::read(reader);
         let settings = SubscriptionSettings::read(reader).inspect(|settings| settings.check(reader));
         let (errors, replies) = (ErrorSettings::read(reader), ReplySettings::read(reader));
@@ -124,6 +125,7 @@ impl Config {
             children: children?,
             topics: reader.peek(&[""], "topics").unwrap_or_default(),
             pattern: reader.peek(&[""], "topics.regex").flatten(),
+            naming,
         };
         config.check(reader);
         Some(config)
@@ -157,7 +159,16 @@ impl Config {
 
     pub fn table_of(&self, topic: &str) -> TableRef {
         let mapped = self.settings.mapping.iter().find(|mapping| *mapping.topic.0 == *topic);
-        mapped.map_or_else(|| self.settings.table_format.table_of(topic), |mapping| mapping.table.clone())
+        let mut table = mapped.map_or_else(
+            || self.settings.table_format.table_of(topic, self.naming.dots),
+            |mapping| mapping.table.clone(),
+        );
+        table.schema.iter_mut().chain([&mut table.name]).for_each(|part| part.quoted |= self.naming.quotes_tables);
+        table
+    }
+
+    pub fn new_column_name(&self, field: &str) -> String {
+        if self.naming.folds_new_columns { self.database.dialect.fold_case(field) } else { field.to_owned() }
     }
 
     /// The target tables that the config alone names, each with one of its topics.

@@ -64,7 +64,7 @@ pub async fn plan_for(
         Some(table) => table,
         None if !config.settings.auto_create => return Err(missing_table(&name, "table.name.format")),
         None if schema.is_none() => return Ok(None),
-        None => blueprint(&name, &fields, &key).ensure(session).await?,
+        None => blueprint(config, &name, &fields, &key, &[]).ensure(session).await?,
     };
     if key.iter().any(|name| table.column(name).is_some_and(|column| column.computed)) {
         return Err(Error::setup(format!(
@@ -108,8 +108,10 @@ fn missing_table(name: &TableRef, setting: &str) -> Error {
     Error::setup(format!("there is no table {name}; create it, correct {setting}, or set auto.create=true"))
 }
 
-fn blueprint(name: &TableRef, fields: &Fields, key: &[&str]) -> Blueprint {
-    Blueprint::new(name, fields.iter().map(|(_, field)| field.clone()).collect(), key)
+fn blueprint(config: &Config, name: &TableRef, fields: &Fields, key: &[&str], lookup: &[&str]) -> Blueprint {
+    let named = |names: &[&str]| names.iter().map(|name| config.new_column_name(name)).collect::<Vec<_>>();
+    let fields = fields.iter().map(|(_, field)| Field { name: config.new_column_name(&field.name), ..field.clone() });
+    Blueprint::new(name, fields.collect(), &named(key)).indexed("_parent", &named(lookup))
 }
 
 fn plan_table<'a>(
@@ -156,7 +158,13 @@ async fn add_missing_columns(session: &mut Session, config: &Config, table: Tabl
         if !(matches!(source, Source::Field(_)) && config.settings.auto_evolve) {
             return Err(no_column(&table, *source, field, false));
         }
-        ddl::add_column(session, &table.name, &field.name, &session.dialect.column_type(field, false)).await?;
+        ddl::add_column(
+            session,
+            &table.name,
+            &config.new_column_name(&field.name),
+            &session.dialect.column_type(field, false),
+        )
+        .await?;
         tracing::info!(table = ?table.name.to_string(), column = ?field.name, "added the column");
     }
     if missing.is_empty() { Ok(table) } else { session.require(&TableRef::from(&table.name), "its name").await }
@@ -198,7 +206,7 @@ async fn plan_child(
         Some(table) => table,
         None if !config.settings.auto_create => return Err(missing_table(&child.link.table, &setting("table"))),
         None if schema.is_none() => return Ok(None),
-        None => create_child(session, parent, child, &fields).await?,
+        None => create_child(session, config, parent, child, &fields).await?,
     };
     let (own_columns, parent_columns): (Vec<_>, Vec<_>) =
         table.join_to(&parent.table, &child.link.join, &setting("join"))?.into_iter().unzip();
@@ -240,7 +248,13 @@ fn put_key_first(fields: &mut Fields, table: &Table, key: &[&Column]) -> usize {
 }
 
 /// The table gets the key that its source had, and an index to find a parent's children by.
-async fn create_child(session: &mut Session, parent: &TablePlan, child: &Child, fields: &Fields) -> Result<Table> {
+async fn create_child(
+    session: &mut Session,
+    config: &Config,
+    parent: &TablePlan,
+    child: &Child,
+    fields: &Fields,
+) -> Result<Table> {
     let setting = format!("children.{}.join", child.alias);
     if child.link.join.is_empty() {
         return Err(Error::setup(format!(
@@ -270,5 +284,5 @@ async fn create_child(session: &mut Session, parent: &TablePlan, child: &Child, 
     key.sort_unstable();
     let key: Vec<&str> = key.into_iter().map(|(_, name)| name).collect();
     let join: Vec<&str> = join.iter().map(String::as_str).collect();
-    blueprint(&child.link.table, &fields, &key).indexed("_parent", &join).ensure(session).await
+    blueprint(config, &child.link.table, &fields, &key, &join).ensure(session).await
 }

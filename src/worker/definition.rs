@@ -11,16 +11,20 @@ use crate::connector::{Connector, Direction, Plugin};
 use crate::convert::Converters;
 use crate::kafka::{Clients, TopicName, TopicSpec};
 use crate::transform::Transforms;
-use crate::{publication, query, subscription};
+use crate::{compat, publication, query, subscription};
 
-pub(super) const PLUGINS: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
+const OWN: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
 const MOST_TASKS: usize = 256;
+
+pub(super) fn plugins() -> impl Iterator<Item = Plugin> {
+    OWN.into_iter().chain(compat::PLUGINS)
+}
 
 settings! {
     pub struct ConnectorSettings {
         /// The connector's name, up to 200 characters. A sink's consumer group is `connect-<name>`.
         "name" name: ConnectorName,
-        /// `PublicationSource`, `QuerySource` or `SubscriptionSink`.
+        /// `PublicationSource`, `QuerySource`, `SubscriptionSink`, or [a JDBC connector's class](kafka-connect.md).
         "connector.class" class: Class,
         /// The most tasks, up to 256. A sink's tasks share its partitions, and a PublicationSource's its tables or keys.
         "tasks.max" most_tasks: NonZeroUsize = "1",
@@ -58,17 +62,24 @@ impl Parse for ConnectorName {
     }
 }
 
-/// An index into [`PLUGINS`].
 #[derive(Clone, Copy, Debug)]
-pub struct Class(usize);
+pub struct Class(Plugin);
 
 impl Parse for Class {
     fn parse(text: &str) -> Result<Self, String> {
-        let classes = PLUGINS.map(|plugin| plugin.class);
-        classes.iter().position(|class| *class == text).map(Self).ok_or_else(|| {
-            match nearest(text, classes.into_iter()) {
+        plugins().find(|plugin| plugin.class == text).map(Self).ok_or_else(|| {
+            let is_short_for = |class: &&str| class.rsplit('.').next() == Some(text);
+            let meant: Vec<&str> = plugins().map(|plugin| plugin.class).filter(is_short_for).collect();
+            // Another maker's class is a long way from ours, however many letters they share.
+            match nearest(text, plugins().map(|plugin| plugin.class))
+                .filter(|class| strsim::levenshtein(class, text) <= 6)
+            {
+                _ if !meant.is_empty() => format!("several classes have the name {text:?}; use {}", meant.join(" or ")),
                 Some(class) => format!("there is no connector class {text:?}; did you mean {class:?}?"),
-                None => format!("there is no connector class {text:?}; use {}", classes.join(" or ")),
+                None => format!(
+                    "there is no connector class {text:?}; use {}, or a JDBC connector's",
+                    OWN.map(|plugin| plugin.class).join(" or ")
+                ),
             }
         })
     }
@@ -88,6 +99,8 @@ pub struct Definition {
     /// A source's.
     pub topic_creation: TopicSpec,
     pub clients: Clients,
+    /// About settings that are accepted and ignored.
+    pub warnings: Vec<String>,
     /// Of the config, with what providers have filled in.
     pub digest: [u8; 32],
 }
@@ -113,7 +126,7 @@ impl Definition {
         let mut reader = Reader::new(properties).confined_to(&worker.access.allowed_paths).noting(asked);
         let settings = ConnectorSettings::read(&mut reader);
         let class = settings.as_ref().map(|settings| settings.class).or_else(|| reader.peek(&[""], "connector.class"));
-        let Some(plugin) = class.map(|class| PLUGINS[class.0]) else {
+        let Some(plugin) = class.map(|class| class.0) else {
             // Without a class, nothing can be said about the other keys.
             reader.take_under("");
             return reader.finish(None);
@@ -121,6 +134,7 @@ impl Definition {
         if settings.as_ref().is_some_and(|settings| settings.most_tasks.get() > MOST_TASKS) {
             reader.refuse("tasks.max", format!("this may be at most {MOST_TASKS}"));
         }
+        compat::take_runtime_settings(&mut reader, plugin.direction);
         let converters = Converters::read(&mut reader, Some(&worker.converters));
         let transforms = super::formats::read_transforms(&mut reader, plugin.direction, converters.as_ref());
         let (topics, topic_creation) = match plugin.direction {
@@ -134,6 +148,7 @@ impl Definition {
         };
         let connector = (plugin.configure)(&mut reader);
         let clients = worker.connector_clients.with_overrides(&mut reader, &worker.override_policy);
+        let warnings = reader.take_warnings();
         let definition = (|| {
             let (ConnectorSettings { name, most_tasks, .. }, SinkSettings { mut topics, pattern }) =
                 (settings?, topics?);
@@ -153,6 +168,7 @@ impl Definition {
                 topic_pattern: pattern,
                 topic_creation: topic_creation?,
                 clients: clients?,
+                warnings,
                 digest: openssl::sha::sha256(format!("{properties:?}").as_bytes()),
             })
         })();

@@ -270,14 +270,9 @@ impl Worker {
     /// Cautions about a connector's tables. A database that is slow or wrong is left for the task to report.
     pub async fn advise(&self, config: &Properties) -> Vec<String> {
         let Ok(definition) = self.define(config) else { return Vec::new() };
-        tokio::time::timeout(Duration::from_secs(2), definition.connector.advise())
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or_default()
-            .iter()
-            .map(|warning| secrets::scrub(warning))
-            .collect()
+        let advice = tokio::time::timeout(Duration::from_secs(2), definition.connector.advise()).await;
+        let advice = advice.ok().and_then(Result::ok).unwrap_or_default();
+        definition.warnings.iter().chain(&advice).map(|warning| secrets::scrub(warning)).collect()
     }
 
     /// Restarts the tasks, which read their tables anew, and waits until they have.

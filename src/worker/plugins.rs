@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 
-use super::definition::PLUGINS;
+use super::definition::plugins;
 use super::{Definition, WorkerConfig};
 use crate::config::{Asked, Problems, Properties};
 use crate::connector::Direction;
 
 pub fn all() -> impl Iterator<Item = (&'static str, Direction)> {
-    PLUGINS.into_iter().map(|plugin| (plugin.class, plugin.direction))
+    plugins().map(|plugin| (plugin.class, plugin.direction))
 }
 
 /// As in Kafka Connect, a class goes by its name without the package too, if no other has that name.
@@ -24,10 +24,10 @@ pub fn full_name(name: &str) -> &str {
 }
 
 /// The settings that a config has, given or not, and what is wrong with it. Which exist depends on what is given.
-pub fn examine(config: &Properties, worker: &WorkerConfig) -> (Vec<Asked>, Problems) {
+pub fn examine(config: &Properties, worker: &WorkerConfig) -> (Vec<Asked>, Result<Definition, Problems>) {
     let asked = RefCell::default();
-    let problems = Definition::read_noting(config, worker, &asked).err().unwrap_or(Problems(Vec::new()));
+    let definition = Definition::read_noting(config, worker, &asked);
     let (mut asked, mut seen) = (asked.into_inner(), HashSet::new());
     asked.retain(|setting| seen.insert(setting.key.clone()));
-    (asked, problems)
+    (asked, definition)
 }

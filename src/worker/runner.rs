@@ -125,6 +125,7 @@ impl Runner {
 
     /// A failed task stays FAILED until it gets something done.
     pub fn started(&self) {
+        self.definition.warnings.iter().for_each(|warning| self.warn(warning.clone()));
         self.report(|status| {
             if matches!(status.state, State::Unassigned | State::Restarting) {
                 tracing::info!("started");

@@ -51,7 +51,7 @@ pub fn blueprint() -> Blueprint {
         optional("resolved_at", Type::Instant),
         optional("replay_rate", Type::Int32),
     ];
-    Blueprint { serial: Some("id"), ..Blueprint::new(&TableRef::bare("rowferry_dead_letters"), fields, &[]) }
+    Blueprint::numbered(&TableRef::bare("rowferry_dead_letters"), fields)
         .indexed("_state", &["connector", "state", "id"])
         .indexed("_hash", &["key_hash"])
         .indexed("_key", &["key_text"])

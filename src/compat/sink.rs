@@ -1,0 +1,218 @@
+//! The JDBC sinks, as a SubscriptionSink. Any of its own settings may be added to their configs.
+
+use super::Maker;
+use super::rules::{self, RETRIED, Rule, Rules, UTC};
+use crate::config::{Declaration, Properties, Reader, split_list};
+use crate::connector::Connector;
+use crate::subscription::{self, Naming};
+
+const NO_JAVA: Rule = Rule::Only(&[], "rowferry runs no Java classes; use fields.rename or topics.to.tables.mapping");
+
+const JDBC: Rules = &[("max.retries retry.backoff.ms", RETRIED)];
+
+const CONFLUENT: Rules = &[
+    ("table.types", Rule::Moot("any table or view that can be written is taken")),
+    ("mssql.use.merge.holdlock trim.sensitive.log", Rule::Moot("it changes nothing on this database")),
+    ("date.timezone", Rule::Only(&["DB_TIMEZONE", "UTC"], "use UTC")),
+    ("replace.null.with.default", Rule::Only(&["false"], "a null stays null; set it to false")),
+    ("timestamp.fields.list", Rule::Only(&[], "convert those fields with the transform TimestampConverter")),
+    ("timestamp.precision.mode", Rule::Moot("it is only for timestamp.fields.list")),
+    (
+        "string.output.value.column.name",
+        Rule::Only(&[], "give the string its column with the transform HoistField$Value"),
+    ),
+];
+
+const DEBEZIUM: Rules = &[
+    ("flush.max.retries flush.retry.delay.ms connection.restart.on.errors", RETRIED),
+    ("use.time.zone database.time_zone", UTC),
+    (
+        "connection.pool.* connection.provider hibernate.c3p0.* hibernate.agroal.*",
+        Rule::Moot("each lane has one connection"),
+    ),
+    (
+        "hibernate.dialect dialect.sqlserver.identity.insert dialect.starrocks.catalog.name",
+        Rule::Moot("the URL tells the database"),
+    ),
+    ("use.reduction.buffer dialect.postgres.unnest.insert.enabled", Rule::Moot("writes are always set-based")),
+    ("dialect.postgres.postgis.schema", Rule::Only(&["public"], "put that schema in the URL's currentSchema")),
+    ("truncate.enabled", Rule::Only(&["false"], "a truncate is not applied; set it to false")),
+    ("collection.table.format", Rule::Only(&["${table}"], "use collection.name.format")),
+    (
+        "collection.naming.strategy",
+        Rule::Only(&["io.debezium.sink.naming.DefaultCollectionNamingStrategy"], "use topics.to.tables.mapping"),
+    ),
+    (
+        "table.naming.strategy",
+        Rule::Only(&["io.debezium.connector.jdbc.naming.DefaultTableNamingStrategy"], "use topics.to.tables.mapping"),
+    ),
+    (
+        "column.naming.strategy",
+        Rule::Only(&["io.debezium.connector.jdbc.naming.DefaultColumnNamingStrategy"], "use fields.rename"),
+    ),
+    (
+        "collection.naming.prefix collection.naming.suffix collection.naming.style column.naming.prefix column.naming.suffix column.naming.style cloud.events.schema.name.pattern",
+        NO_JAVA,
+    ),
+];
+
+/// Their config on its way to ours.
+struct Translation<'r, 'a> {
+    reader: &'r mut Reader<'a>,
+    ours: Properties,
+    /// For each of our keys that was made from one of theirs, that key.
+    origins: Properties,
+}
+
+impl Translation<'_, '_> {
+    /// The value under the first of `keys`, or under an older name after it.
+    fn read(&mut self, keys: &[&'static str], default: &'static str, doc: &'static str) -> (&'static str, String) {
+        let given: Vec<(&'static str, &str)> =
+            keys.iter().filter_map(|key| Some((*key, self.reader.take(key)?))).collect();
+        let value =
+            self.reader.read(&[""], &Declaration { key: keys[0], default: Some(default), doc }).unwrap_or_default();
+        given.first().map_or((keys[0], value), |(key, text)| (key, (*text).to_owned()))
+    }
+
+    /// One of our settings that is given as well wins.
+    fn set(&mut self, ours: &str, (theirs, value): (&str, String)) {
+        if theirs == ours || !self.reader.keys().any(|key| key == ours) {
+            self.origins.insert(ours.to_owned(), theirs.to_owned());
+            self.ours.insert(ours.to_owned(), value);
+        }
+    }
+
+    fn rename(&mut self, theirs: &[&'static str], ours: &str, default: &'static str, doc: &'static str) {
+        let read = self.read(theirs, default, doc);
+        self.set(ours, read);
+    }
+
+    /// Reads a setting that takes one of `words`, in any letter case.
+    fn choose(&mut self, key: &'static str, words: &[&'static str], doc: &'static str) -> &'static str {
+        let (_, given) = self.read(&[key], words[0], doc);
+        words.iter().copied().find(|word| word.eq_ignore_ascii_case(&given)).unwrap_or_else(|| {
+            self.reader.refuse(key, format!("{given:?} is not supported; use {}", words.join(" or ")));
+            words[0]
+        })
+    }
+}
+
+pub fn configure(reader: &mut Reader, maker: Maker) -> Option<Connector> {
+    let mut config = Translation { reader, ours: Properties::new(), origins: Properties::new() };
+    let mut modes = vec!["insert", "upsert", "update"];
+    modes.extend((maker == Maker::Aiven).then_some("multi"));
+    let mode = config.choose("insert.mode", &modes, "`insert`, `upsert` or `update`.");
+    config.set("insert.mode", ("insert.mode", mode.replace("multi", "insert")));
+    config.rename(&["delete.enabled"], "delete.enabled", "false", "Whether a tombstone deletes its row.");
+    // They apply a partition in its order, which a table that refers to itself depends on.
+    config.rename(&["threads"], "threads", "1", "The lanes of each task.");
+    let naming = if maker == Maker::Debezium { debezium(&mut config) } else { jdbc(&mut config, maker) };
+    errors(&mut config);
+
+    let Translation { reader, ours, origins } = config;
+    reader.as_if_given(ours, &origins, |reader| subscription::configure(reader, naming))
+}
+
+fn jdbc(config: &mut Translation, maker: Maker) -> Naming {
+    rules::apply_common(config.reader, maker);
+    rules::apply(config.reader, JDBC);
+    config.rename(&["pk.mode"], "pk.mode", "none", "`none`, `kafka`, `record_key` or `record_value`.");
+    config.rename(&["fields.whitelist"], "fields.include", "", "The only fields to write, beside the key.");
+    config.rename(&["batch.size"], "batch.commit.size", "3000", "The most records in one transaction.");
+    let quoting = "Whether names keep their letter case.";
+    if maker == Maker::Confluent {
+        rules::apply(config.reader, CONFLUENT);
+        let keeps_case = config.choose("quote.sql.identifiers", &["always", "never"], quoting) == "always";
+        return Naming {
+            dots: subscription::Dots::NameSchema,
+            quotes_tables: keeps_case,
+            folds_new_columns: !keeps_case,
+        };
+    }
+    let keeps_case = config.choose("sql.quote.identifiers", &["true", "false"], quoting) == "true";
+    let normalizes = config.choose(
+        "table.name.normalize",
+        &["false", "true"],
+        "Whether all but letters and digits in a table's name become `_`.",
+    );
+    let dots = if normalizes == "true" {
+        subscription::Dots::AndOtherMarksAreUnderscores
+    } else {
+        subscription::Dots::NameSchema
+    };
+    Naming { dots, quotes_tables: keeps_case, folds_new_columns: !keeps_case }
+}
+
+fn debezium(config: &mut Translation) -> Naming {
+    rules::apply(config.reader, DEBEZIUM);
+    config.rename(&["connection.username"], "connection.user", "", "The user, if not the URL's.");
+    config.rename(
+        &["collection.name.format", "table.name.format"],
+        "table.name.format",
+        "${topic}",
+        "The target table.",
+    );
+    config.rename(&["primary.key.mode"], "pk.mode", "none", "`none`, `kafka`, `record_key` or `record_value`.");
+    config.rename(&["primary.key.fields"], "pk.fields", "", "The fields that make the key; by default, all.");
+    config.rename(&["batch.size"], "batch.commit.size", "500", "The most records in one transaction.");
+    let evolves = config.choose(
+        "schema.evolution",
+        &["none", "basic", "validate-only"],
+        "`basic` creates tables and adds columns.",
+    ) == "basic";
+    for ours in ["auto.create", "auto.evolve"] {
+        config.set(ours, ("schema.evolution", evolves.to_string()));
+    }
+    let batching = config.choose(
+        "keyed.message.batch.mode",
+        &["deduplication", "passthrough"],
+        "`passthrough` applies every change of a key.",
+    );
+    config.set("batch.collapse", ("keyed.message.batch.mode", (batching == "deduplication").to_string()));
+    for (theirs, ours) in [("field.include.list", "fields.include"), ("field.exclude.list", "fields.exclude")] {
+        let (_, list) = config.read(&[theirs], "", "Fields, each as `field` or `topic:field`.");
+        let fields = fields_of_the_topic(config.reader, theirs, &list);
+        config.set(ours, (theirs, fields));
+    }
+    let keeps_case =
+        config.choose("quote.identifiers", &["false", "true"], "Whether names keep their letter case.") == "true";
+    Naming { quotes_tables: keeps_case, folds_new_columns: !keeps_case, ..Naming::default() }
+}
+
+/// Our lists hold for all of a sink's topics.
+fn fields_of_the_topic(reader: &mut Reader, key: &str, list: &str) -> String {
+    let topics: Vec<String> = reader.peek(&[""], "topics").unwrap_or_default();
+    let field = |entry: &'_ str| match (entry.split_once(':'), &topics[..]) {
+        (None, _) => Some(entry.to_owned()),
+        (Some((topic, field)), [only]) if topic.trim() == only => Some(field.to_owned()),
+        (Some((topic, _)), [_, ..]) if topics.iter().all(|own| own != topic.trim()) => None,
+        (Some(_), _) => {
+            reader.refuse(key, "a field can be listed for one topic only if that is the sink's only one; give each topic its own connector");
+            None
+        }
+    };
+    split_list(list, ',').filter_map(field).collect::<Vec<_>>().join(",")
+}
+
+/// Kafka Connect stops at a bad record, or sends it to a topic. Where it would drop one, we keep it in a table.
+fn errors(config: &mut Translation) {
+    let is_set = |key: &str| config.reader.peek::<String>(&[""], key).is_some_and(|value| !value.is_empty());
+    let has_place =
+        ["errors.deadletterqueue.topic.name", "exceptions.table", "opaque.exceptions.table"].into_iter().any(is_set);
+    let tolerance =
+        config.choose("errors.tolerance", &["none", "all"], "With `all`, a bad record becomes a dead letter.");
+    config.set("errors.tolerance", ("errors.tolerance", tolerance.to_owned()));
+    if tolerance == "all" && !has_place {
+        config.reader.warn(
+            "there is no dead letter topic, so bad records are kept in the table rowferry_exceptions, not dropped"
+                .to_owned(),
+        );
+    } else {
+        config.rename(
+            &["opaque.exceptions.table"],
+            "opaque.exceptions.table",
+            "",
+            "A table for bad records, tried before the topic.",
+        );
+    }
+}

@@ -1,0 +1,186 @@
+//! The JDBC sources, as a QuerySource with their choice of tables, their records and their offsets.
+
+mod offsets;
+mod settings;
+mod tables;
+mod types;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use async_trait::async_trait;
+
+use super::Maker;
+use crate::config::{Parse, Reader};
+use crate::connector::{
+    Backlog, Connector, Error, Fault, Offset, Purged, Result, Source, SourceBatch, SourceConnector, TaskContext,
+};
+use crate::kafka::TopicTemplate;
+use crate::query::{self, Guise, Method, Mode, QuerySettings, SqlText};
+use crate::record::verbatim::Stored;
+use crate::record::{Field, Record, Schema, Value};
+use crate::sql::{Database, Purpose, Table, TableName, TableRef};
+use settings::SourceSettings;
+
+pub fn configure(reader: &mut Reader, maker: Maker) -> Option<Connector> {
+    let (database, settings) = (Database::read(reader), SourceSettings::read(reader, maker));
+    let (database, settings) = (database?, settings?);
+    let common = &settings.common;
+    let query = common.query.as_ref().map(|text| SqlText::parse(text, database.dialect.lexicon())).transpose();
+    let query = query.map_err(|reason| reader.refuse("query", reason)).ok()?;
+    let base = query::Config {
+        settings: QuerySettings {
+            query: None,
+            tables: Vec::new(),
+            post_query: None,
+            allow_unbound: false,
+            mode: Some(common.mode),
+            incrementing_column: common.incrementing_column.clone().filter(|_| settings.increments()),
+            incrementing_initial: settings.incrementing_initial.filter(|_| common.mode == Mode::Incrementing),
+            timestamp_columns: if settings.has_time() { common.timestamp_columns.clone() } else { Vec::new() },
+            timestamp_initial: settings.timestamp_initial.filter(|_| settings.has_time()),
+            delay: common.delay,
+            most_rows: settings.most_rows,
+            poll_interval: common.poll_interval,
+            topic: TopicTemplate::parse(if query.is_some() { "${prefix}" } else { "${prefix}${table}" }).ok()?,
+            topic_prefix: common.prefix.clone(),
+            key_columns: Vec::new(),
+        },
+        method: if common.mode == Mode::Bulk { Method::Everything } else { Method::Cursor },
+        database,
+        query,
+        guise: None,
+    };
+    Some(Connector::Source(Arc::new(JdbcSource { base, settings: Arc::new(settings) })))
+}
+
+#[derive(Clone)]
+struct JdbcSource {
+    base: query::Config,
+    settings: Arc<SourceSettings>,
+}
+
+impl JdbcSource {
+    async fn tables(&self) -> Result<Vec<Table>> {
+        tables::find(&mut self.base.database.connect(Purpose::Query).await?, &self.settings).await
+    }
+
+    fn disguised(&self, offsets: &[Offset]) -> query::Config {
+        let keeps_spelling = self.base.database.dialect.is_dynamically_typed();
+        let guise = JdbcGuise { settings: self.settings.clone(), stored: offsets.to_vec(), keeps_spelling };
+        query::Config { guise: Some(Arc::new(guise)), ..self.base.clone() }
+    }
+}
+
+#[async_trait]
+impl SourceConnector for JdbcSource {
+    async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>> {
+        let base = self.disguised(&offsets);
+        if base.query.is_some() {
+            return Ok(Box::new(
+                query::Task::start(&base.database.clone(), &[Arc::new(base)], context, &offsets).await?,
+            ));
+        }
+        let (tables, mut configs) = (self.tables().await?, Vec::new());
+        if tables.is_empty() {
+            return Err(Error::setup("no table is chosen; check the lists of tables, schema.pattern and table.types"));
+        }
+        for listed in &self.settings.common.whitelist {
+            if tables.iter().all(|table| !table.name.name.eq_ignore_ascii_case(&listed.name.text)) {
+                context
+                    .report
+                    .warn(format!("table.whitelist names {listed}, which is missing or is not of one of table.types"));
+            }
+        }
+        for table in &tables {
+            let mut config = base.clone();
+            config.settings.tables = vec![TableRef::from(&table.name)];
+            (config.settings.incrementing_column, config.settings.timestamp_columns) =
+                tables::cursor_columns(&self.settings, table)?;
+            configs.push(Arc::new(config));
+        }
+        let task = query::Task::start(&base.database, &configs, context, &offsets).await?;
+        Ok(Box::new(Watching { task, source: self.clone(), names: names_of(tables), looked: Instant::now() }))
+    }
+
+    /// It installs no capture.
+    async fn purge(&self, _context: &TaskContext, _force: bool) -> Result<Purged> {
+        Ok(Purged::Done)
+    }
+
+    async fn backlog(&self) -> Result<Vec<Backlog>> {
+        Ok(Vec::new())
+    }
+}
+
+fn names_of(tables: Vec<Table>) -> Vec<TableName> {
+    tables.into_iter().map(|table| table.name).collect()
+}
+
+/// A task that starts over when tables come or go.
+struct Watching {
+    task: query::Task,
+    source: JdbcSource,
+    names: Vec<TableName>,
+    looked: Instant,
+}
+
+#[async_trait]
+impl Source for Watching {
+    async fn poll(&mut self) -> Result<Option<SourceBatch>> {
+        self.task.poll().await
+    }
+
+    async fn committed(&mut self) -> Result<()> {
+        self.task.committed().await
+    }
+
+    async fn rest(&mut self) -> Result<()> {
+        self.task.rest().await
+    }
+
+    /// Only an idle task looks, so that no round of a bulk source is cut short and sent again.
+    async fn wait(&mut self, idle_polls: u32) -> Result<()> {
+        let interval = self.source.settings.common.table_poll_interval;
+        if self.looked.elapsed() >= interval {
+            if names_of(self.source.tables().await?) != self.names {
+                return Err(Fault::Outdated.error("tables have come or gone; reading the list again"));
+            }
+            self.looked = Instant::now();
+        }
+        self.task.wait(idle_polls).await
+    }
+
+    async fn set_aside(&mut self, refused: Vec<(Record, String)>) -> Result<()> {
+        self.task.set_aside(refused).await
+    }
+}
+
+struct JdbcGuise {
+    settings: Arc<SourceSettings>,
+    stored: Vec<Offset>,
+    keeps_spelling: bool,
+}
+
+impl Guise for JdbcGuise {
+    fn schema(&self, table: &Table) -> Schema {
+        let name = if table.query.is_some() { String::new() } else { table.name.name.clone() };
+        Schema { name, fields: table.columns.iter().map(|column| types::field(&self.settings, column)).collect() }
+    }
+
+    fn value(&self, value: Value, field: &Field) -> Value {
+        types::value(self.settings.granularity, value, field)
+    }
+
+    fn stored_cursor(&self, table: &Table) -> Result<Option<Vec<Stored>>> {
+        offsets::find(table, &self.stored).map(|offset| offsets::read(&self.settings, offset)).transpose()
+    }
+
+    fn offset(&self, table: &Table, cursor: &[Stored]) -> Result<Offset> {
+        let current = offsets::find(table, &self.stored).filter(|offset| !offset.partition["protocol"].is_null());
+        Ok(Offset {
+            partition: current.map_or_else(|| offsets::partition(table), |offset| offset.partition.clone()),
+            value: offsets::write(&self.settings, cursor, self.keeps_spelling)?,
+        })
+    }
+}

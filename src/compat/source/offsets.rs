@@ -1,0 +1,87 @@
+//! A cursor in the form that the JDBC sources store it.
+
+use serde_json::{Value as Json, json};
+
+use super::settings::SourceSettings;
+use crate::connector::{Error, Offset, Result};
+use crate::record::verbatim::Stored;
+use crate::record::{Value, temporal};
+use crate::sql::Table;
+
+/// Ours: SQLite compares times as text, so the cursor must keep the table's own spelling.
+const SPELLING: &str = "timestamp_text";
+
+/// The stored offset of a table or of the query. JDBC drivers differ in whether a name starts with the catalog.
+pub fn find<'a>(table: &Table, offsets: &'a [Offset]) -> Option<&'a Offset> {
+    if table.query.is_some() {
+        return offsets.iter().find(|offset| offset.partition == partition(table));
+    }
+    let name = table.name.to_string();
+    let is_current = |offset: &&Offset| {
+        let stored = offset.partition["table"].as_str().filter(|_| !offset.partition["protocol"].is_null());
+        stored.is_some_and(|stored| {
+            stored == name || stored.strip_suffix(&name).is_some_and(|catalog| catalog.ends_with('.'))
+        })
+    };
+    offsets
+        .iter()
+        .find(is_current)
+        .or_else(|| offsets.iter().find(|offset| offset.partition == json!({"table": table.name.name})))
+}
+
+pub fn partition(table: &Table) -> Json {
+    match table.query {
+        Some(_) => json!({"query": "query"}),
+        None => json!({"protocol": "1", "table": table.name.to_string()}),
+    }
+}
+
+/// The timestamp and then the id, as far as the mode has them. What the offset lacks has their default.
+pub fn read(settings: &SourceSettings, offset: &Offset) -> Result<Vec<Stored>> {
+    let unreadable = |name: &str| {
+        Error::setup(format!("the stored offset of {} has no usable {name}; set it again", offset.partition))
+    };
+    let number = |name: &str| match &offset.value[name] {
+        Json::Null => Ok(None),
+        json => json.as_i64().or_else(|| json.as_str()?.trim().parse().ok()).map(Some).ok_or_else(|| unreadable(name)),
+    };
+    let mut cursor = Vec::new();
+    if settings.has_time() {
+        let millis = number("timestamp")?.unwrap_or(0);
+        // The nanoseconds are the whole fraction of the second.
+        let fraction = number("timestamp_nanos")?
+            .map_or(millis.rem_euclid(1000) * 1000, |nanos| nanos.rem_euclid(1_000_000_000) / 1000);
+        let micros = millis
+            .div_euclid(1000)
+            .checked_mul(temporal::MICROS_PER_SECOND)
+            .and_then(|whole| whole.checked_add(fraction));
+        let micros = micros.ok_or_else(|| unreadable("timestamp"))?;
+        let spelling = offset.value[SPELLING].as_str().filter(|text| Value::from(*text).as_micros() == Some(micros));
+        cursor.push(Stored::Text(spelling.map_or_else(|| Value::Timestamp(micros).into_text(), str::to_owned)));
+    }
+    if settings.increments() {
+        cursor.push(Stored::Int(number("incrementing")?.unwrap_or(-1)));
+    }
+    Ok(cursor)
+}
+
+pub fn write(settings: &SourceSettings, cursor: &[Stored], keeps_spelling: bool) -> Result<Json> {
+    let mut values = cursor.iter().cloned().filter_map(Stored::into_value);
+    let unfit = |what: &str, value: Value| {
+        Error::setup(format!("the cursor column holds {:?}, which is not {what}; correct that row", value.to_text()))
+    };
+    let mut offset = json!({});
+    if let Some(time) = settings.has_time().then(|| values.next()).flatten() {
+        let day = || i64::from(temporal::parse_date(time.as_str()?)?).checked_mul(temporal::MICROS_PER_DAY);
+        let micros = time.as_micros().or_else(day).ok_or_else(|| unfit("a time", time.clone()))?;
+        offset["timestamp_nanos"] = (micros.rem_euclid(temporal::MICROS_PER_SECOND) * 1000).into();
+        offset["timestamp"] = micros.div_euclid(1000).into();
+        if keeps_spelling {
+            offset[SPELLING] = time.into_text().into();
+        }
+    }
+    if let Some(id) = values.next() {
+        offset["incrementing"] = id.as_whole_number().ok_or_else(|| unfit("a 64-bit whole number", id))?.into();
+    }
+    Ok(offset)
+}

@@ -1,0 +1,301 @@
+//! The JDBC sources' properties.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use crate::compat::Maker;
+use crate::compat::rules::{self, RETRIED, Rule, Rules};
+use crate::config::{Parse, Pattern, Reader, Secret, Settings, choice, settings, split_list};
+use crate::kafka::TopicText;
+use crate::query::{Mode, Whole};
+use crate::sql::{Identifier, TableKind, TableRef};
+
+const QUOTED: Rule = Rule::Moot("names are read from the catalog, and always quoted");
+const BATCHED: Rule = Rule::Moot("rows are read a batch at a time");
+
+const CONFLUENT: Rules = &[
+    ("quote.sql.identifiers", QUOTED),
+    ("query.retry.attempts table.monitoring.startup.polling.limit.ms", RETRIED),
+    ("max.buffer.size poll.linger.ms", BATCHED),
+    (
+        "transaction.isolation.mode",
+        Rule::Only(
+            &["DEFAULT", "READ_COMMITTED", "REPEATABLE_READ", "SERIALIZABLE"],
+            "each query sees one snapshot of committed rows; remove it",
+        ),
+    ),
+];
+const AIVEN: Rules = &[("sql.quote.identifiers table.names.qualify", QUOTED)];
+
+choice! {
+    pub enum NumericMapping {
+        None = "none" | "",
+        PrecisionOnly = "precision_only",
+        BestFit = "best_fit",
+        EagerDouble = "best_fit_eager_double",
+    }
+}
+
+choice! {
+    pub enum Granularity {
+        Millis = "connect_logical",
+        MicrosLong = "micros_long",
+        MicrosText = "micros_string",
+        MicrosIso = "micros_iso_datetime_string",
+        NanosLong = "nanos_long",
+        NanosText = "nanos_string",
+        NanosIso = "nanos_iso_datetime_string",
+    }
+}
+
+choice! {
+    pub enum TableType {
+        Table = "TABLE",
+        Partitioned = "PARTITIONED TABLE",
+        View = "VIEW",
+        Other = "MATERIALIZED VIEW" | "FOREIGN TABLE",
+    }
+}
+
+impl TableType {
+    pub fn is(self, kind: TableKind) -> bool {
+        kind == match self {
+            Self::Table => TableKind::Plain,
+            Self::Partitioned => TableKind::Partitioned,
+            Self::View => TableKind::View,
+            Self::Other => TableKind::Other,
+        }
+    }
+}
+
+settings! {
+    pub struct Common {
+        /// `bulk`, `incrementing`, `timestamp` or `timestamp+incrementing`.
+        "mode" mode: Mode,
+        /// The column that rises with each new row. By default, the table's automatic key.
+        "incrementing.column.name" incrementing_column: Option<Identifier> = "",
+        /// The columns with the time of the row's last change.
+        "timestamp.column.name" timestamp_columns: Vec<Identifier> = "",
+        /// The only tables to read. By default, all.
+        "table.whitelist" whitelist: Vec<TableRef> = "",
+        /// Tables not to read.
+        "table.blacklist" blacklist: Vec<String> = "",
+        /// The database, where one connection sees several.
+        "catalog.pattern" catalog: Option<Identifier> = "",
+        /// A LIKE pattern for the schemas to look in.
+        "schema.pattern" schema: Option<Identifier> = "",
+        /// The kinds of table to read.
+        "table.types" types: Vec<TableType> = "TABLE",
+        /// A SELECT in place of tables.
+        "query" query: Option<String> = "",
+        /// What stands before a table's name in its topic's. With a query, the topic.
+        "topic.prefix" prefix: TopicText = "",
+        /// The pause after a poll that has left nothing behind.
+        "poll.interval.ms" poll_interval: Duration = "5000",
+        /// How often to look for new tables.
+        "table.poll.interval.ms" table_poll_interval: Duration = "60000",
+        /// How far the cursor stays behind. A transaction that commits later than this loses its rows.
+        "timestamp.delay.interval.ms" delay: Duration = "0",
+        /// What a NUMERIC column becomes: `none`, `precision_only`, `best_fit` or `best_fit_eager_double`.
+        "numeric.mapping" numeric_mapping: NumericMapping = "",
+        /// An older way to say `precision_only`.
+        "numeric.precision.mapping" maps_by_precision: bool = "false",
+        /// Whether to refuse cursor columns that can be null.
+        "validate.non.null" validates: bool = "true",
+    }
+}
+
+settings! {
+    pub struct OfConfluent {
+        /// The most rows in one batch.
+        "batch.max.rows" most_rows: NonZeroUsize = "1000",
+        /// Only rows after this many milliseconds since 1970 are read at first; -1 for now.
+        "timestamp.initial" timestamp_initial: Option<Whole> = "",
+        /// Regular expressions for the tables to read.
+        "table.include.list" include: Vec<Pattern> = "",
+        /// Regular expressions for tables not to read.
+        "table.exclude.list" exclude: Vec<Pattern> = "",
+        /// `regex:column,...`
+        "incrementing.column.mapping" incrementing_mapping: Vec<ColumnMapping> = "",
+        /// `regex:[column|column],...`
+        "timestamp.columns.mapping" timestamp_mapping: Vec<ColumnMapping> = "",
+        /// The query, if it is to be kept secret.
+        "query.masked" masked_query: Option<Secret> = "",
+        /// Only `LIMIT n` is supported, and only with a cursor.
+        "query.suffix" suffix: Option<Limit> = "",
+        /// What a timestamp becomes. `connect_logical` keeps milliseconds.
+        "timestamp.granularity" granularity: Granularity = "connect_logical",
+    }
+}
+
+settings! {
+    pub struct OfAiven {
+        /// The most rows in one batch.
+        "batch.max.rows" most_rows: NonZeroUsize = "100",
+        /// Only rows after this many milliseconds since 1970 are read at first.
+        "timestamp.initial.ms" timestamp_initial: Option<Whole> = "",
+        /// Only rows above this are read at first.
+        "incrementing.initial" incrementing_initial: Option<Whole> = "",
+    }
+}
+
+/// The columns of the tables that a pattern matches.
+#[derive(Clone, Debug)]
+pub struct ColumnMapping {
+    pub tables: Pattern,
+    pub columns: Vec<Identifier>,
+}
+
+impl Parse for ColumnMapping {
+    fn parse(text: &str) -> Result<Self, String> {
+        let (tables, columns) = text.rsplit_once(':').ok_or_else(|| format!("{text:?} is not regex:column"))?;
+        let columns = split_list(columns.trim().trim_matches(['[', ']']), '|')
+            .map(Identifier::parse)
+            .collect::<Result<_, _>>()?;
+        Ok(Self { tables: Pattern::parse(tables.trim())?, columns })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limit(NonZeroUsize);
+
+impl Parse for Limit {
+    fn parse(text: &str) -> Result<Self, String> {
+        let rows = text.to_uppercase().strip_prefix("LIMIT ").and_then(|rows| NonZeroUsize::parse(rows.trim()).ok());
+        rows.map(Self).ok_or_else(|| "only LIMIT and a number is supported here; put anything else in query".to_owned())
+    }
+}
+
+/// Either maker's, in one form.
+pub struct SourceSettings {
+    pub common: Common,
+    pub most_rows: NonZeroUsize,
+    pub timestamp_initial: Option<Whole>,
+    pub incrementing_initial: Option<Whole>,
+    pub include: Vec<Pattern>,
+    pub exclude: Vec<Pattern>,
+    pub incrementing_mapping: Vec<ColumnMapping>,
+    pub timestamp_mapping: Vec<ColumnMapping>,
+    pub granularity: Granularity,
+}
+
+impl SourceSettings {
+    pub fn read(reader: &mut Reader, maker: Maker) -> Option<Self> {
+        let common = Common::read(reader);
+        rules::apply(reader, if maker == Maker::Aiven { AIVEN } else { CONFLUENT });
+        rules::apply_common(reader, maker);
+        let mut settings =
+            if maker == Maker::Aiven { Self::of_aiven(reader, common) } else { Self::of_confluent(reader, common) }?;
+        if settings.common.maps_by_precision && settings.common.numeric_mapping == NumericMapping::None {
+            settings.common.numeric_mapping = NumericMapping::PrecisionOnly;
+        }
+        settings.check(reader);
+        Some(settings)
+    }
+
+    fn plain(common: Common, most_rows: NonZeroUsize, timestamp_initial: Option<Whole>) -> Self {
+        let (include, exclude, incrementing_mapping, timestamp_mapping) = Default::default();
+        let (incrementing_initial, granularity) = (None, Granularity::Millis);
+        Self {
+            common,
+            most_rows,
+            timestamp_initial,
+            incrementing_initial,
+            include,
+            exclude,
+            incrementing_mapping,
+            timestamp_mapping,
+            granularity,
+        }
+    }
+
+    fn of_aiven(reader: &mut Reader, common: Option<Common>) -> Option<Self> {
+        let OfAiven { most_rows, timestamp_initial, incrementing_initial } = OfAiven::read(reader)?;
+        if timestamp_initial.is_some_and(|initial| initial.0 == -1) {
+            reader.refuse("timestamp.initial.ms", "-1 is a moment in 1969 here, not the present; use 0, or remove it");
+        }
+        let common = common?;
+        if incrementing_initial.is_some_and(|initial| initial.0 != -1) && common.mode == Mode::TimestampAndIncrementing
+        {
+            reader.refuse(
+                "incrementing.initial",
+                "with a timestamp, the start is given by timestamp.initial.ms; remove it",
+            );
+        }
+        Some(Self { incrementing_initial, ..Self::plain(common, most_rows, timestamp_initial) })
+    }
+
+    fn of_confluent(reader: &mut Reader, common: Option<Common>) -> Option<Self> {
+        let own = OfConfluent::read(reader)?;
+        let mut common = common?;
+        if own.masked_query.is_some() && common.query.is_some() {
+            reader.refuse("query.masked", "give either query or this");
+        }
+        common.query = common.query.or(own.masked_query.map(|query| query.expose().to_owned()));
+        if own.suffix.is_some() && common.mode == Mode::Bulk {
+            reader.refuse("query.suffix", "in bulk mode, put the limit in query");
+        }
+        let most_rows = own.suffix.map_or(own.most_rows, |Limit(rows)| rows.min(own.most_rows));
+        let OfConfluent { include, exclude, incrementing_mapping, timestamp_mapping, granularity, .. } = own;
+        Some(Self {
+            include,
+            exclude,
+            incrementing_mapping,
+            timestamp_mapping,
+            granularity,
+            ..Self::plain(common, most_rows, own.timestamp_initial)
+        })
+    }
+
+    pub fn increments(&self) -> bool {
+        matches!(self.common.mode, Mode::Incrementing | Mode::TimestampAndIncrementing)
+    }
+
+    pub fn has_time(&self) -> bool {
+        matches!(self.common.mode, Mode::Timestamp | Mode::TimestampAndIncrementing)
+    }
+
+    fn check(&self, reader: &mut Reader) {
+        let common = &self.common;
+        let (has_query, has_patterns) = (common.query.is_some(), !self.include.is_empty() || !self.exclude.is_empty());
+        let has_names = !common.whitelist.is_empty() || !common.blacklist.is_empty();
+        let lists_only_tables =
+            common.types.iter().all(|kind| matches!(kind, TableType::Table | TableType::Partitioned));
+        let rules = [
+            ("query", has_query && (has_names || has_patterns), "give either a query or lists of tables"),
+            (
+                "table.blacklist",
+                !common.whitelist.is_empty() && !common.blacklist.is_empty(),
+                "give either table.whitelist or this",
+            ),
+            (
+                "table.include.list",
+                has_names && has_patterns,
+                "this cannot be mixed with table.whitelist or table.blacklist",
+            ),
+            ("table.exclude.list", self.include.is_empty() && has_patterns, "this needs table.include.list"),
+            (
+                "table.types",
+                !has_query && !lists_only_tables && common.whitelist.is_empty(),
+                "views are found only by name; list them in table.whitelist",
+            ),
+            ("topic.prefix", has_query && common.prefix.is_empty(), "with a query this is the topic, and is required"),
+            (
+                "incrementing.column.name",
+                has_query && self.increments() && common.incrementing_column.is_none(),
+                "a query needs it in this mode",
+            ),
+            (
+                "timestamp.column.name",
+                self.has_time()
+                    && common.timestamp_columns.is_empty()
+                    && (has_query || self.timestamp_mapping.is_empty()),
+                "this mode needs it",
+            ),
+        ];
+        rules
+            .into_iter()
+            .filter(|(_, is_broken, _)| *is_broken)
+            .for_each(|(key, _, message)| reader.refuse(key, message));
+    }
+}

@@ -1,0 +1,70 @@
+//! Columns as the JDBC sources give them to Kafka.
+
+use super::settings::{Granularity, NumericMapping, SourceSettings};
+use crate::record::{Field, Type, Value, temporal};
+use crate::sql::{Column, retype};
+
+/// What they give a PostgreSQL `numeric` that has no scale of its own.
+const UNBOUNDED: Type = Type::Decimal { precision: 1000, scale: 127 };
+
+/// Types that they leave out with a warning, such as arrays, keep ours: an optional field breaks no reader.
+pub fn field(settings: &SourceSettings, column: &Column) -> Field {
+    let field = |ty| Field::new(&column.name, ty, column.nullable);
+    match (&column.kind.ty, settings.granularity) {
+        (Type::Decimal { .. } | Type::Number, _) => field(number_type(settings.common.numeric_mapping, column)),
+        (Type::Json | Type::Uuid, _) => field(Type::Text),
+        (Type::Time, _) => Field { in_millis: true, ..field(Type::Time) },
+        (Type::Timestamp | Type::Instant, Granularity::Millis) => Field { in_millis: true, ..field(Type::Instant) },
+        (Type::Timestamp | Type::Instant, Granularity::MicrosLong | Granularity::NanosLong) => field(Type::Int64),
+        (Type::Timestamp | Type::Instant, _) => field(Type::Text),
+        (ty @ Type::Array(_), _) => Field { optional: true, ..field(ty.clone()) },
+        (ty, _) => field(ty.clone()),
+    }
+}
+
+/// The mapping is for JDBC's NUMERIC, never for its DECIMAL.
+fn number_type(mapping: NumericMapping, column: &Column) -> Type {
+    let own = if column.kind.ty == Type::Number { UNBOUNDED } else { column.kind.ty.clone() };
+    match (mapping, &own) {
+        _ if mapping == NumericMapping::None || !column.kind.sql.to_lowercase().starts_with("numeric") => own,
+        (_, Type::Decimal { precision: ..=2, scale: 0 }) => Type::Int8,
+        (_, Type::Decimal { precision: ..=4, scale: 0 }) => Type::Int16,
+        (_, Type::Decimal { precision: ..=9, scale: 0 }) => Type::Int32,
+        (_, Type::Decimal { precision: ..=18, scale: 0 }) => Type::Int64,
+        (NumericMapping::BestFit, Type::Decimal { precision: ..=18, scale: 1.. })
+        | (NumericMapping::EagerDouble, Type::Decimal { scale: 1.., .. }) => Type::Float64,
+        _ => own,
+    }
+}
+
+/// It rounds where their settings ask for that: times to milliseconds, and numbers to doubles.
+pub fn value(granularity: Granularity, value: Value, field: &Field) -> Value {
+    let to_millis = |micros: i64| micros - micros.rem_euclid(1000);
+    match (value, &field.ty) {
+        (Value::Verbatim(verbatim), _) if !verbatim.typed.is_null() => self::value(granularity, verbatim.typed, field),
+        (Value::Time(micros), Type::Time) => Value::Time(to_millis(micros)),
+        (Value::Timestamp(micros) | Value::Instant(micros), _) => match granularity {
+            Granularity::Millis => Value::Instant(to_millis(micros)),
+            Granularity::MicrosLong => Value::Int(micros),
+            Granularity::MicrosText => micros.to_string().into(),
+            Granularity::NanosLong => {
+                micros.checked_mul(1000).map_or_else(|| Value::unfit(Value::Instant(micros).into_text()), Value::Int)
+            }
+            Granularity::NanosText => (i128::from(micros) * 1000).to_string().into(),
+            Granularity::MicrosIso => iso(micros, "").into(),
+            Granularity::NanosIso => iso(micros, "000").into(),
+        },
+        (number @ (Value::Decimal(_) | Value::Text(_)), Type::Float64) => {
+            Value::parse(&number.to_text(), &Type::Float64).unwrap_or(number)
+        }
+        (other, ty) => retype(other, ty),
+    }
+}
+
+fn iso(micros: i64, more_digits: &str) -> String {
+    let fraction = micros.rem_euclid(temporal::MICROS_PER_SECOND);
+    format!(
+        "{}.{fraction:06}{more_digits}",
+        temporal::format_timestamp((micros - fraction).into(), "").replacen(' ', "T", 1)
+    )
+}
