@@ -37,6 +37,8 @@ pub struct Cluster {
     /// Writes the internal topics, and asks for metadata and offsets.
     pub(super) producer: Arc<FutureProducer<Watched>>,
     refusal: Watched,
+    /// Topics that a connector must not write its records to.
+    pub(super) reserved: Vec<String>,
     /// With the producer's own settings. It is made when a sink first sends a record.
     sender: Mutex<Option<Arc<FutureProducer<Watched>>>>,
 }
@@ -53,12 +55,13 @@ impl Cluster {
             role: Role::Admin,
             producer,
             refusal,
+            reserved: Vec::new(),
             sender: Mutex::default(),
         }))
     }
 
     /// The cluster for a connector whose records pass through a client of `role`. It shares what it can with this one.
-    pub async fn for_connector(&self, clients: &Clients, role: Role) -> Result<Arc<Self>> {
+    pub async fn for_connector(&self, clients: &Clients, role: Role, reserved: Vec<String>) -> Result<Arc<Self>> {
         let (own, shared) = (self.clients.of(self.role), &self.access[self.role as usize]);
         let open = |of: Role| match clients.of(of) {
             settings if settings.has_security_of(own) => Ok(shared.clone()),
@@ -84,6 +87,7 @@ impl Cluster {
             role,
             producer,
             refusal,
+            reserved,
             sender: Mutex::default(),
         });
         if !is_shared {

@@ -12,7 +12,7 @@ use super::contexts::Logged;
 use super::errors::{by_code, classify};
 use super::{Role, native};
 use crate::config::Parse;
-use crate::connector::{Fault, Partition, Result};
+use crate::connector::{Error, Fault, Partition, Result};
 
 pub const LONGEST_NAME: usize = 249;
 
@@ -77,6 +77,9 @@ impl Cluster {
 
     /// Creates the topic if it is missing, and says whether it was.
     pub async fn ensure_topic(self: &Arc<Self>, name: &str, spec: &TopicSpec) -> Result<(TopicInfo, bool)> {
+        if self.reserved.iter().any(|reserved| reserved == name) {
+            return Err(Error::setup(format!("the topic {name} is the worker's own; give the connector another")));
+        }
         if let Some(found) = self.describe_topic(name).await? {
             return Ok((found, false));
         }

@@ -13,7 +13,7 @@ use crate::kafka::{Clients, TopicName, TopicSpec};
 use crate::{publication, query, subscription};
 
 pub(super) const PLUGINS: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
-const MOST_TASKS: usize = 256;
+pub(super) const MOST_TASKS: usize = 256;
 
 settings! {
     pub struct ConnectorSettings {
@@ -129,6 +129,10 @@ impl Definition {
                 CreationSettings::read_spec(&mut reader, &worker.topic_creation),
             ),
         };
+        let [configs, ..] = worker.internal_topics(1);
+        if topics.iter().flat_map(|sink| &sink.topics).any(|topic| *topic.0 == configs.name) {
+            reader.refuse("topics", "a sink may not read the worker's config topic, which holds secrets");
+        }
         let connector = (plugin.configure)(&mut reader);
         let clients = worker.connector_clients.with_overrides(&mut reader, &worker.override_policy);
         reader.refuse_unbuilt(&["transforms*", "predicates*"]);

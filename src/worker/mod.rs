@@ -76,12 +76,17 @@ impl Services {
     /// Kafka as the connector's own client settings see it.
     async fn cluster_for(&self, definition: &Definition) -> Result<Arc<Cluster>> {
         let role = if definition.direction() == Direction::Source { Role::Producer } else { Role::Consumer };
-        self.cluster.for_connector(&definition.clients, role).await
+        self.cluster
+            .for_connector(&definition.clients, role, self.config.internal_topics(1).map(|topic| topic.name).into())
+            .await
     }
 
-    /// A config that cannot be used has one task, whose status says why.
+    /// A config that this worker cannot use may do for others, so each task that it could have gets a status.
     fn task_count(&self, stored: &Stored) -> u32 {
-        self.definition(stored).map_or(1, |definition| definition.task_count)
+        let most =
+            || -> u32 { stored.config.get("tasks.max").and_then(|count| count.trim().parse().ok()).unwrap_or(1) };
+        self.definition(stored)
+            .map_or_else(|_| most().clamp(1, definition::MOST_TASKS as u32), |definition| definition.task_count)
     }
 
     fn slot_of(&self, stored: &Stored, number: u32) -> i32 {

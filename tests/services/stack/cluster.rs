@@ -164,3 +164,24 @@ async fn a_worker_that_its_group_refuses_says_why() {
     let (_, health) = worker.call("GET", "/health", Value::Null).await;
     assert!(health["message"].as_str().unwrap().contains("session timeout"), "{health}");
 }
+
+#[tokio::test]
+async fn twins_both_get_work_and_one_that_cannot_use_a_config_says_so() {
+    let (group, source) = (unique_name(), Db::new(Kind::Sqlite, BIN).await);
+    let mut first = Worker::prepare_in(&group, "group.instance.id=twin");
+    let mut second = Worker::prepare_in(&group, "group.instance.id=twin\nconnector.allowed.paths=/nowhere");
+    first.resume().await;
+    first.publish(&source, "bin", json!({"tasks.max": 2, "load.balancing": true})).await;
+    second.resume().await;
+    let states = async || {
+        let status = first.get(&first.path("out", "/status")).await;
+        let state = |task: &Value| {
+            let is_explained = task["trace"].as_str().is_some_and(|trace| trace.contains("connector.allowed.paths"));
+            (task["worker_id"].as_str().unwrap().to_owned(), is_explained)
+        };
+        status["tasks"].as_array().unwrap().iter().map(state).collect::<BTreeMap<_, _>>()
+    };
+    let expected = BTreeMap::from([(first.address().to_owned(), false), (second.address().to_owned(), true)]);
+    until("a task on each worker", states, |states| *states == expected && first.log().contains("under a new one"))
+        .await;
+}

@@ -171,3 +171,16 @@ async fn a_post_query_reaches_no_other_sqlite_file() {
     assert!(worker.until_failed("out").await.contains("ATTACH or VACUUM"));
     assert!(!copy.exists());
 }
+
+#[tokio::test]
+async fn connectors_can_neither_read_nor_write_the_config_topic() {
+    let (worker, db) = (Worker::start().await, Db::new(Kind::Sqlite, BIN).await);
+    let configs = format!("{}-configs", worker.id);
+    let (code, body) = worker
+        .call("PUT", &worker.path("in", "/config"), worker.sink_config(&db, "bin", json!({"topics": configs})))
+        .await;
+    assert!(code == 400 && body.to_string().contains("holds secrets"), "{body}");
+    db.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    worker.put("out", worker.source_config(&db, "bin", json!({"topic": configs}))).await;
+    assert!(worker.until_failed("out").await.contains("the worker's own"));
+}

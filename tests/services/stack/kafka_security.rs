@@ -99,6 +99,13 @@ async fn scram_with_acls(broker: &Broker) {
     assert!(!shown.contains("-secret"), "{shown}");
 }
 
+/// Unsigned, which is what the broker's default validator takes.
+fn token(seconds: f64) -> String {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
+    let parts = [json!({"alg": "none"}), json!({"sub": "app", "iat": now - 1.0, "exp": now + seconds})];
+    parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string()) + ".").concat()
+}
+
 /// Tokens last four seconds, and the broker ends a session whose token has expired.
 async fn oauth(broker: &Broker, trust: &str) {
     let (issued, listener) =
@@ -110,11 +117,7 @@ async fn oauth(broker: &Broker, trust: &str) {
             return Err(StatusCode::UNAUTHORIZED);
         }
         counter.fetch_add(1, SeqCst);
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
-        let parts = [json!({"alg": "none"}), json!({"sub": "app", "iat": now - 1.0, "exp": now + 4.0})];
-        Ok(axum::Json(
-            json!({"access_token": parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string()) + ".").concat()}),
-        ))
+        Ok(axum::Json(json!({"access_token": token(4.0)})))
     };
     let serving = axum::serve(listener, axum::Router::new().route("/token", axum::routing::post(issue)));
     let prepare = |secret: &str| {
@@ -164,7 +167,13 @@ async fn every_kind_of_login_carries_rows_and_a_wrong_one_is_explained() {
         one_line("client.key"),
         one_line("client.pem")
     );
+    let token_file = broker.file("token");
+    std::fs::write(&token_file, token(600.0) + "\n").unwrap();
     let logins = [
+        (
+            "SASL_SSL",
+            format!("{trust}\nsasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=file://{token_file}"),
+        ),
         ("SASL_SSL", format!("{trust}\n{}", plain(PASSWORD))),
         ("SASL_PLAINTEXT", format!("sasl.mechanism=SCRAM-SHA-256\nsasl.jaas.config={}", scram("app"))),
         ("SSL", key_store("store-secret")),
