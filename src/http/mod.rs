@@ -11,6 +11,7 @@ mod registry;
 mod reply;
 mod route;
 mod tls;
+mod xsd;
 
 use std::sync::{Arc, OnceLock};
 
@@ -87,6 +88,7 @@ fn routes() -> Vec<Route> {
         connectors::routes(),
         offsets::routes(),
         dead_letters::routes(),
+        xsd::routes(),
         plugins::routes(),
         loggers::routes(),
         openapi::routes(),
