@@ -42,9 +42,20 @@ pub fn scrub(text: &str) -> String {
 
 fn names_a_secret(key: &str) -> bool {
     let key = key.to_ascii_lowercase();
-    ["password", "secret", "token", "user.info", "jaas.config", "key.pem", "keystore.key", "passphrase", "pwd"]
-        .iter()
-        .any(|end| key.ends_with(end))
+    [
+        "password",
+        "secret",
+        "token",
+        "user.info",
+        "jaas.config",
+        "key.pem",
+        "keystore.key",
+        "passphrase",
+        "pwd",
+        "query.masked",
+    ]
+    .iter()
+    .any(|end| key.ends_with(end))
 }
 
 /// Where the secrets stand in a value, each with a name. URLs are scanned as text, so malformed ones are covered too.

@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 
 use axum::Json;
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use serde_json::{Value, json};
 
 use super::reply::{ApiError, JsonBody, Reply};
 use super::route::Route;
 use super::{Started, VERSION};
 use crate::config::{Asked, Problems, Properties, files, secrets};
+use crate::convert::Converters;
+use crate::transform::Transforms;
 use crate::worker::plugins;
 
 const CLASS: &str = "connector.class";
@@ -17,7 +19,9 @@ const GROUP: &str = "Common";
 
 pub fn routes() -> Vec<Route> {
     vec![
-        Route::get("/connector-plugins", list, "List the connector classes").gives(200, "Plugins"),
+        Route::get("/connector-plugins", list, "List the connector classes")
+            .query("connectorsOnly", "boolean", "If false, converters, transforms and predicates too")
+            .gives(200, "Plugins"),
         Route::get("/connector-plugins/{class}/config", settings, "List a class's settings").gives(200, "Settings"),
         Route::put("/connector-plugins/{class}/config/validate", validate, "Check a config, without storing it")
             .takes("Config")
@@ -25,12 +29,20 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(_: Started) -> Json<Value> {
-    Json(
-        plugins::all()
-            .map(|(class, direction)| json!({"class": class, "type": direction, "version": VERSION}))
-            .collect(),
-    )
+async fn list(_: Started, Query(parameters): Query<Vec<(String, String)>>) -> Json<Value> {
+    let mut classes: Vec<(String, Value)> =
+        plugins::all().map(|(class, direction)| (class.to_owned(), json!(direction))).collect();
+    if parameters.iter().any(|(name, value)| name == "connectorsOnly" && value.eq_ignore_ascii_case("false")) {
+        let converters = Converters::CLASSES.map(str::to_owned).into();
+        for (kind, names) in [
+            ("converter", converters),
+            ("transformation", Transforms::classes()),
+            ("predicate", Transforms::predicate_classes()),
+        ] {
+            classes.extend(names.into_iter().map(|class| (class, json!(kind))));
+        }
+    }
+    Json(classes.into_iter().map(|(class, kind)| json!({"class": class, "type": kind, "version": VERSION})).collect())
 }
 
 fn definition(order: usize, setting: &Asked) -> Value {

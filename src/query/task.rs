@@ -42,11 +42,7 @@ impl Task {
     ) -> Result<Self> {
         let mut session = database.connect(Purpose::Query).await?;
         let mut feeds = Vec::new();
-        let listed = configs.iter().flat_map(|config| {
-            let tables = config.settings.tables.iter().map(Some).chain(config.query.as_ref().map(|_| None));
-            tables.map(move |listed| (config, listed))
-        });
-        for (config, listed) in listed.collect::<Vec<_>>() {
+        for (config, listed) in Config::feeds(configs) {
             let feed = Feed::open(&mut session, config, context, listed).await?;
             let reader = match config.method {
                 Method::Everything => Reader::Everything(Round::default()),

@@ -14,7 +14,7 @@ use crate::transform::Transforms;
 use crate::{compat, publication, query, subscription};
 
 const OWN: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
-const MOST_TASKS: usize = 256;
+pub(super) const MOST_TASKS: usize = 256;
 
 pub(super) fn plugins() -> impl Iterator<Item = Plugin> {
     OWN.into_iter().chain(compat::PLUGINS)
@@ -146,6 +146,10 @@ impl Definition {
                 CreationSettings::read_spec(&mut reader, &worker.topic_creation),
             ),
         };
+        let [configs, ..] = worker.internal_topics(1);
+        if topics.iter().flat_map(|sink| &sink.topics).any(|topic| *topic.0 == configs.name) {
+            reader.refuse("topics", "a sink may not read the worker's config topic, which holds secrets");
+        }
         let connector = (plugin.configure)(&mut reader);
         let clients = worker.connector_clients.with_overrides(&mut reader, &worker.override_policy);
         let warnings = reader.take_warnings();

@@ -1,1 +1,29 @@
 //! Other connectors' configs, and Kafka Connect itself on the other end of a topic.
+
+mod debezium;
+mod jdbc_sink;
+mod jdbc_source;
+
+use serde_json::{Value, json};
+
+use crate::rig::{Db, Worker, merged, rowferry};
+
+/// With the URL as a Java connector has it.
+fn config(class: &str, db: &Db, more: Value) -> Value {
+    let url = db.url.replace("postgres://app@", "postgresql://").replace("app@", "");
+    let user = if class.contains("debezium") { "connection.username" } else { "connection.user" };
+    let login = if url.starts_with("sqlite") { json!({}) } else { json!({user: "app"}) };
+    merged(merged(json!({"connector.class": class, "connection.url": format!("jdbc:{url}")}), login), more)
+}
+
+/// The status and the whole answer to a PUT of the config.
+async fn register(worker: &Worker, name: &str, config: Value) -> (u16, String) {
+    let (code, body) = worker.call("PUT", &worker.path(name, "/config"), config).await;
+    (code, body.to_string())
+}
+
+/// The exit code, and all that was printed.
+async fn import(from: &str, to: &Worker, more: &[&str]) -> (i32, String) {
+    let output = rowferry(&[&["import", "--from", from, "--url", &to.url], more].concat()).await;
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}

@@ -222,7 +222,7 @@ impl OwnServer {
         self.folder.path().join("server/ca.pem").display().to_string()
     }
 
-    fn start_with(service: &'static str, option: &'static str) -> Self {
+    pub fn start_with(service: &'static str, option: &'static str) -> Self {
         let folder = tempfile::Builder::new()
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))
             .tempdir()
