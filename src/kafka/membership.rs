@@ -50,6 +50,8 @@ pub struct Holding {
 
 #[derive(Default)]
 struct Shared {
+    /// The name that it joins under.
+    instance: Mutex<String>,
     holding: Mutex<Holding>,
     released: Condvar,
     changed: Notify,
@@ -76,11 +78,16 @@ impl Membership {
             cluster: cluster.clone(),
             group: enrolment.group.clone(),
             slot_count: slots.partition_count.max(1),
-            shared: Arc::default(),
+            shared: Arc::new(Shared { instance: enrolment.instance.clone().into(), ..Shared::default() }),
         };
         let attendant = Attendant { cluster: cluster.clone(), slots, enrolment, shared: membership.shared.clone() };
         let thread = std::thread::Builder::new().name("membership".to_owned()).spawn(move || attendant.run());
         thread.map(|_| membership).map_err(|error| Fault::Unavailable.error(format!("cannot start a thread: {error}")))
+    }
+
+    /// No other worker in the group has it.
+    pub fn instance(&self) -> String {
+        self.shared.instance.lock().clone()
     }
 
     pub fn holding(&self) -> Holding {
@@ -184,6 +191,7 @@ impl Attendant {
             if error.fault == Fault::Fenced {
                 // Taking the name back would only throw the other worker out in turn.
                 instance = format!("{}-{:08x}", self.enrolment.instance, uuid::Uuid::new_v4().as_u128() as u32);
+                self.shared.instance.lock().clone_from(&instance);
                 tracing::warn!(instance, "another worker has this one's group.instance.id; joining under a new one");
             } else {
                 self.shared.refuse(error.message);

@@ -162,14 +162,14 @@ impl Worker {
         let (configs, offsets, statuses, schemas, (slots, _)) =
             tokio::try_join!(open(configs), open(offsets), open(statuses), open(schemas), slots)?;
         let (worker_id, enrolment) = (config.worker_id(address), config.enrolment(address));
-        let instance = enrolment.instance.clone();
+
         let membership = Arc::new(Membership::join(&cluster, slots, enrolment)?);
         let services = Arc::new(Services {
             registry: Arc::new(BuiltInRegistry::new(schemas)),
             configs: ConfigStore::new(configs),
             offsets: OffsetStore::new(offsets),
             used_topics: UsedTopics::new(statuses.clone()),
-            statuses: StatusBoard::new(statuses, membership.clone(), worker_id, instance),
+            statuses: StatusBoard::new(statuses, membership.clone(), worker_id),
             membership,
             definitions: Definitions::default(),
             config,

@@ -91,7 +91,6 @@ impl Record {
 
 pub struct StatusBoard {
     pub worker_id: String,
-    instance: String,
     log: Arc<Log>,
     membership: Arc<Membership>,
     /// None stands for a record that the topic should no longer have.
@@ -102,9 +101,9 @@ pub struct StatusBoard {
 }
 
 impl StatusBoard {
-    pub fn new(log: Arc<Log>, membership: Arc<Membership>, worker_id: String, instance: String) -> Self {
+    pub fn new(log: Arc<Log>, membership: Arc<Membership>, worker_id: String) -> Self {
         let (own, changed, writing) = (Mutex::default(), Notify::new(), Instant::now().into());
-        Self { worker_id, instance, log, membership, own, changed, writing }
+        Self { worker_id, log, membership, own, changed, writing }
     }
 
     pub async fn catch_up(&self) -> Result<()> {
@@ -131,7 +130,7 @@ impl StatusBoard {
         let find = |id: &TaskId| match own.get(id) {
             Some(record) => record.clone(),
             // What this worker wrote of a task that it no longer has is no longer true.
-            None => self.in_topic(id).map(|record| match record.instance == self.instance {
+            None => self.in_topic(id).map(|record| match record.instance == self.membership.instance() {
                 true => Record { status: self.fresh(State::Unassigned), ..record },
                 false => record,
             }),
@@ -161,7 +160,7 @@ impl StatusBoard {
         let mut own = self.own.lock();
         let last_success_ms = own.get(id).and_then(|record| record.as_ref()?.status.last_success_ms);
         let status = TaskStatus { trace, last_success_ms, ..self.fresh(state) };
-        own.insert(id.clone(), Some(Record { status, revision, instance: self.instance.clone() }));
+        own.insert(id.clone(), Some(Record { status, revision, instance: self.membership.instance() }));
         self.changed.notify_one();
     }
 
@@ -174,7 +173,8 @@ impl StatusBoard {
         let before = own.remove(id).flatten().unwrap_or_default();
         let status =
             state.map(|state| TaskStatus { last_success_ms: before.status.last_success_ms, ..self.fresh(state) });
-        let record = status.map(|status| Record { status, revision: before.revision, instance: self.instance.clone() });
+        let record =
+            status.map(|status| Record { status, revision: before.revision, instance: self.membership.instance() });
         own.insert(id.clone(), record);
         self.changed.notify_one();
     }
@@ -204,7 +204,8 @@ impl StatusBoard {
             if *own != written
                 && (with_progress || own.as_ref().map(Record::gist) != written.as_ref().map(Record::gist))
             {
-                replaces_anothers |= written.as_ref().is_some_and(|record| record.instance != self.instance);
+                replaces_anothers |=
+                    written.as_ref().is_some_and(|record| record.instance != self.membership.instance());
                 due.push((id.key(), own.clone()));
             }
             own.is_some() || written.is_some()
