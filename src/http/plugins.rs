@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use axum::Json;
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use serde_json::{Value, json};
 
-use super::reply::{ApiError, JsonBody, Reply};
+use super::reply::{ApiError, JsonBody, Parameters, Reply};
 use super::route::Route;
 use super::{Started, VERSION};
 use crate::config::{Asked, Problems, Properties, files, secrets};
@@ -17,7 +17,9 @@ const GROUP: &str = "Common";
 
 pub fn routes() -> Vec<Route> {
     vec![
-        Route::get("/connector-plugins", list, "List the connector classes").gives(200, "Plugins"),
+        Route::get("/connector-plugins", list, "List the connector classes")
+            .query("connectorsOnly", "boolean", "With false, also the converters, transforms and predicates")
+            .gives(200, "Plugins"),
         Route::get("/connector-plugins/{class}/config", settings, "List a class's settings").gives(200, "Settings"),
         Route::put("/connector-plugins/{class}/config/validate", validate, "Check a config, without storing it")
             .takes("Config")
@@ -25,10 +27,15 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(_: Started) -> Json<Value> {
+async fn list(_: Started, Query(parameters): Parameters) -> Json<Value> {
+    let wants_all =
+        parameters.iter().any(|(key, value)| key == "connectorsOnly" && value.eq_ignore_ascii_case("false"));
+    let connectors = plugins::all().map(|(class, direction)| (class.to_owned(), json!(direction)));
+    let others = plugins::others().filter(|_| wants_all).map(|(class, kind)| (class, json!(kind)));
     Json(
-        plugins::all()
-            .map(|(class, direction)| json!({"class": class, "type": direction, "version": VERSION}))
+        connectors
+            .chain(others)
+            .map(|(class, kind)| json!({"class": class, "type": kind, "version": VERSION}))
             .collect(),
     )
 }
@@ -50,10 +57,12 @@ fn complaint_about_class(Problems(problems): &Problems) -> Option<&str> {
 async fn settings(Started(worker): Started, Path(name): Path<String>) -> Reply {
     let config = Properties::from([(CLASS.to_owned(), plugins::full_name(&name).to_owned())]);
     let (settings, problems) = plugins::examine(&config, &worker.services.config);
-    match complaint_about_class(&problems) {
-        Some(_) => Err(ApiError::not_found(format!("Unknown plugin {name}."))),
-        None => Ok(Json(settings.iter().enumerate().map(|(order, setting)| definition(order, setting)).collect())),
-    }
+    let settings = match complaint_about_class(&problems) {
+        Some(_) => plugins::settings_of_other(&name, &worker.services.config),
+        None => Some(settings),
+    };
+    let settings = settings.ok_or_else(|| ApiError::not_found(format!("Unknown plugin {name}.")))?;
+    Ok(Json(settings.iter().enumerate().map(|(order, setting)| definition(order, setting)).collect()))
 }
 
 async fn validate(Started(worker): Started, Path(name): Path<String>, JsonBody(body): JsonBody) -> Reply {

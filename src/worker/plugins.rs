@@ -1,4 +1,4 @@
-//! The connector classes, and their settings.
+//! The classes of connectors, converters, transforms and predicates, and their settings.
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -7,6 +7,9 @@ use super::definition::PLUGINS;
 use super::{Definition, WorkerConfig};
 use crate::config::{Asked, Problems, Properties};
 use crate::connector::Direction;
+use crate::convert::Converters;
+use crate::subscription;
+use crate::transform::Transforms;
 
 pub fn all() -> impl Iterator<Item = (&'static str, Direction)> {
     PLUGINS.into_iter().map(|plugin| (plugin.class, plugin.direction))
@@ -30,4 +33,28 @@ pub fn examine(config: &Properties, worker: &WorkerConfig) -> (Vec<Asked>, Probl
     let (mut asked, mut seen) = (asked.into_inner(), HashSet::new());
     asked.retain(|setting| seen.insert(setting.key.clone()));
     (asked, problems)
+}
+
+/// Each class that is not a connector, with Kafka Connect's word for its kind.
+pub fn others() -> impl Iterator<Item = (String, &'static str)> {
+    let converters = Converters::CLASSES.into_iter().map(|class| (class.to_owned(), "converter"));
+    let transforms = Transforms::classes().into_iter().map(|class| (class, "transformation"));
+    converters.chain(transforms).chain(Transforms::predicate_classes().into_iter().map(|class| (class, "predicate")))
+}
+
+/// The settings of such a class. They are found by reading the config of a sink that uses it.
+pub fn settings_of_other(name: &str, worker: &WorkerConfig) -> Option<Vec<Asked>> {
+    let (class, kind) = others().find(|(class, _)| class == name || class.rsplit('.').next() == Some(name))?;
+    let (prefix, class_key, list) = match kind {
+        "converter" => ("value.converter.", "value.converter", None),
+        "transformation" => ("transforms.a.", "transforms.a.type", Some(("transforms", "a"))),
+        _ => ("predicates.a.", "predicates.a.type", Some(("predicates", "a"))),
+    };
+    let pairs = [("connector.class", subscription::PLUGIN.class), (class_key, &class)].into_iter().chain(list);
+    let (asked, _) = examine(&pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(), worker);
+    let own = asked.into_iter().filter(|setting| setting.key != class_key);
+    Some(
+        own.filter_map(|setting| Some(Asked { key: setting.key.strip_prefix(prefix)?.to_owned(), ..setting }))
+            .collect(),
+    )
 }

@@ -14,6 +14,22 @@ async fn plugins_list_their_settings_and_validate_a_config() {
         let password = settings.as_array().unwrap().iter().find(|setting| setting["name"] == "connection.password");
         assert_eq!(password.unwrap()["type"], "PASSWORD", "{plugin}");
     }
+    let all = worker.get("/connector-plugins?connectorsOnly=false").await;
+    for (kind, class, key) in [
+        ("converter", "JsonConverter", "schemas.enable"),
+        ("transformation", "RegexRouter", "regex"),
+        ("predicate", "HasHeaderKey", "name"),
+    ] {
+        assert!(
+            all.as_array()
+                .unwrap()
+                .iter()
+                .any(|one| one["type"] == kind && one["class"].as_str().unwrap().ends_with(class)),
+            "{all}"
+        );
+        let settings = worker.get(&format!("/connector-plugins/{class}/config")).await;
+        assert!(settings.as_array().unwrap().iter().any(|setting| setting["name"] == key), "{settings}");
+    }
     assert_eq!(worker.call("GET", "/connector-plugins/NoSuch/config", NO_BODY).await.0, 404);
 
     let path = "/connector-plugins/SubscriptionSink/config/validate";
