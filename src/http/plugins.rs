@@ -56,6 +56,7 @@ fn complaint_about_class(Problems(problems): &Problems) -> Option<&str> {
 
 async fn settings(Started(worker): Started, Path(name): Path<String>) -> Reply {
     let config = Properties::from([(CLASS.to_owned(), plugins::full_name(&name).to_owned())]);
+<<<<<<< HEAD
     let (settings, problems) = plugins::examine(&config, &worker.services.config);
     let settings = match complaint_about_class(&problems) {
         Some(_) => plugins::settings_of_other(&name, &worker.services.config),
@@ -63,6 +64,15 @@ async fn settings(Started(worker): Started, Path(name): Path<String>) -> Reply {
     };
     let settings = settings.ok_or_else(|| ApiError::not_found(format!("Unknown plugin {name}.")))?;
     Ok(Json(settings.iter().enumerate().map(|(order, setting)| definition(order, setting)).collect()))
+=======
+    let (settings, definition) = plugins::examine(&config, &worker.services.config);
+    match definition.as_ref().err().and_then(complaint_about_class) {
+        Some(_) => Err(ApiError::not_found(format!("Unknown plugin {name}."))),
+        None => {
+            Ok(Json(settings.iter().enumerate().map(|(order, setting)| self::definition(order, setting)).collect()))
+        }
+    }
+>>>>>>> main
 }
 
 async fn validate(Started(worker): Started, Path(name): Path<String>, JsonBody(body): JsonBody) -> Reply {
@@ -74,7 +84,9 @@ async fn validate(Started(worker): Started, Path(name): Path<String>, JsonBody(b
             "Included connector type {included} does not match request type {name}"
         )));
     }
-    let (mut settings, problems) = plugins::examine(&config, &worker.services.config);
+    let (mut settings, read) = plugins::examine(&config, &worker.services.config);
+    let (warnings, problems) =
+        read.map_or_else(|problems| (Vec::new(), problems), |read| (read.warnings, Problems(Vec::new())));
     if let Some(complaint) = complaint_about_class(&problems) {
         return Err(ApiError::bad_request(complaint));
     }
@@ -102,5 +114,9 @@ async fn validate(Started(worker): Started, Path(name): Path<String>, JsonBody(b
         json!({"definition": definition(order, setting), "value": value})
     };
     let configs: Value = settings.iter().enumerate().map(describe).collect();
-    Ok(Json(json!({"name": class, "error_count": problems.0.len(), "groups": [GROUP], "configs": configs})))
+    let mut verdict = json!({"name": class, "error_count": problems.0.len(), "groups": [GROUP], "configs": configs});
+    if !warnings.is_empty() {
+        verdict["warnings"] = json!(warnings);
+    }
+    Ok(Json(verdict))
 }

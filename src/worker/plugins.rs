@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 
-use super::definition::PLUGINS;
+use super::definition::plugins;
 use super::{Definition, WorkerConfig};
 use crate::config::{Asked, Problems, Properties};
 use crate::connector::Direction;
@@ -12,7 +12,7 @@ use crate::subscription;
 use crate::transform::Transforms;
 
 pub fn all() -> impl Iterator<Item = (&'static str, Direction)> {
-    PLUGINS.into_iter().map(|plugin| (plugin.class, plugin.direction))
+    plugins().map(|plugin| (plugin.class, plugin.direction))
 }
 
 /// As in Kafka Connect, a class goes by its name without the package too, if no other has that name.
@@ -27,12 +27,12 @@ pub fn full_name(name: &str) -> &str {
 }
 
 /// The settings that a config has, given or not, and what is wrong with it. Which exist depends on what is given.
-pub fn examine(config: &Properties, worker: &WorkerConfig) -> (Vec<Asked>, Problems) {
+pub fn examine(config: &Properties, worker: &WorkerConfig) -> (Vec<Asked>, Result<Definition, Problems>) {
     let asked = RefCell::default();
-    let problems = Definition::read_noting(config, worker, &asked).err().unwrap_or(Problems(Vec::new()));
+    let definition = Definition::read_noting(config, worker, &asked);
     let (mut asked, mut seen) = (asked.into_inner(), HashSet::new());
     asked.retain(|setting| seen.insert(setting.key.clone()));
-    (asked, problems)
+    (asked, definition)
 }
 
 /// Each class that is not a connector, with Kafka Connect's word for its kind.
