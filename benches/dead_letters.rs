@@ -8,17 +8,17 @@ mod rig;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use rig::{BIN, Db, Kind, Worker};
+use rig::{BIN, Db, Kind, Raw, Worker};
 use serde_json::json;
 
-const RECORDS: i32 = 500_000;
+const RECORDS: i32 = 300_000;
 const DEAD_LETTERS: i32 = 1_000_000;
 const RUNS: usize = 3;
 
 /// A record's key and quantity, by its number.
-type Make = fn(i32) -> (String, Option<i32>);
+type Make = fn(i32) -> (String, i32);
 
-const GOOD: Make = |number| (format!("K{number}"), Some(number));
+const GOOD: Make = |number| (format!("K{number}"), number);
 
 fn is_unlucky(number: i32) -> bool {
     fastrand::Rng::with_seed(number as u64).u8(..100) == 0
@@ -41,8 +41,10 @@ impl Bench {
     async fn rate(&self, numbers: Range<i32>, make: Make) -> f64 {
         self.worker.stop_connector("in").await;
         let topic = self.worker.topic("bin");
+        let sample = topic.bins([("", Some(0))]).await.remove(0);
         for start in numbers.clone().step_by(50_000) {
-            topic.send_bins((start..numbers.end.min(start + 50_000)).map(make)).await;
+            let records = (start..numbers.end.min(start + 50_000)).map(|number| like(&sample, make(number)));
+            topic.send(&records.collect::<Vec<_>>()).await;
         }
         let resumed = Instant::now();
         self.worker.tell("PUT", "in", "/resume").await;
@@ -85,6 +87,19 @@ impl Bench {
     }
 }
 
+/// A record with the schema ids of `sample`. The tests' encoder would take longer than all that is measured.
+fn like(sample: &Raw, (code, qty): (String, i32)) -> Raw {
+    let start =
+        |bytes: &Option<Vec<u8>>| [&bytes.as_ref().unwrap()[..5], &[2 * code.len() as u8], code.as_bytes()].concat();
+    let (mut value, mut rest) = ([start(&sample.value), vec![2]].concat(), ((qty << 1) ^ (qty >> 31)) as u32);
+    while rest >= 0x80 {
+        value.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    value.push(rest as u8);
+    Raw { key: Some(start(&sample.key)), value: Some(value), headers: Vec::new() }
+}
+
 fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
@@ -102,12 +117,12 @@ async fn main() {
         let clean = bench.median_rate(0, GOOD).await;
         println!("{name}: clean, {clean:.0} records/s");
         let refused = bench
-            .median_rate(stage, |number| if is_unlucky(number) { (GOOD(number).0, Some(-1)) } else { GOOD(number) })
+            .median_rate(stage, |number| if is_unlucky(number) { (GOOD(number).0, -1) } else { GOOD(number) })
             .await;
         println!("{name}: 1% refused by a CHECK, {refused:.0} records/s, {:.2} of clean", refused / clean);
         println!("{name}: a page of 100 in {:.0} ms", bench.listing_ms("").await);
 
-        bench.rate(0..DEAD_LETTERS, |number| (format!("too-long-{number}"), Some(1))).await;
+        bench.rate(0..DEAD_LETTERS, |number| (format!("too-long-{number}"), 1)).await;
         let burdened = bench.median_rate(2 * stage, GOOD).await;
         println!(
             "{name}: clean, beside {DEAD_LETTERS} more dead letters, {burdened:.0} records/s, {:.2} of clean",

@@ -235,11 +235,10 @@ impl Import {
             return Ok(());
         }
         let mut offsets = self.offsets(name).await?;
-        while !self.copy_only {
+        let mut is_settled = self.copy_only;
+        while !is_settled {
             pause(SETTLING).await?;
-            if std::mem::replace(&mut offsets, self.offsets(name).await?) == offsets {
-                break;
-            }
+            is_settled = std::mem::replace(&mut offsets, self.offsets(name).await?) == offsets;
         }
         // Those of an earlier connector of this name must not stay.
         self.new.call::<Value>(Method::DELETE, &["connectors", name, "offsets"], None).await?;

@@ -51,9 +51,10 @@ const DEBEZIUM: Rules = &[
         Rule::Only(&["io.debezium.connector.jdbc.naming.DefaultColumnNamingStrategy"], "use fields.rename"),
     ),
     (
-        "collection.naming.prefix collection.naming.suffix collection.naming.style column.naming.prefix column.naming.suffix column.naming.style cloud.events.schema.name.pattern",
+        "collection.naming.prefix collection.naming.suffix collection.naming.style column.naming.prefix column.naming.suffix column.naming.style",
         NO_JAVA,
     ),
+    ("cloud.events.schema.name.pattern", Rule::Only(&[], "CloudEvents are not read; send plain envelopes")),
 ];
 
 /// Their config on its way to ours.

@@ -29,6 +29,9 @@ pub trait SinkHost: Send + Sync {
     /// Encodes values with the connector's value converter.
     async fn encode(&self, topic: &Arc<str>, values: &[Value]) -> Result<Vec<Vec<u8>>>;
 
+    /// Whether a record's decoded key may be other than the one in its bytes.
+    fn transforms_keys(&self) -> bool;
+
     /// False of Kafka's own topics, and of the worker's.
     fn may_write(&self, topic: &str) -> bool;
 

@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value as Json, json};
+use schema_registry_converter::async_impl::schema_registry::{SrSettings, perform_sr_call};
+use schema_registry_converter::error::SRCError;
+use schema_registry_converter::schema_registry_common::{RawError, RawRegisteredSchema, SrCall};
+use serde_json::json;
 
 use super::{Registered, Registry, SchemaId, SchemaText};
 use crate::config::Secret;
 use crate::connector::{Error, Fault, Result};
 
-const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
-const SUBJECT_NOT_FOUND: u64 = 40401;
-const VERSION_NOT_FOUND: u64 = 40402;
-const SCHEMA_NOT_FOUND: u64 = 40403;
+const SUBJECT_NOT_FOUND: u32 = 40401;
+const VERSION_NOT_FOUND: u32 = 40402;
+const SCHEMA_NOT_FOUND: u32 = 40403;
 const MOST_REFERENCES: usize = 500;
-const MOST_REPLY_BYTES: usize = 16 << 20;
 const IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
 pub enum Credentials {
@@ -29,23 +30,35 @@ pub enum Credentials {
 }
 
 pub struct ExternalRegistry {
-    http: reqwest::Client,
-    urls: Vec<Secret>,
-    credentials: Credentials,
-    normalize: bool,
+    /// One for each URL: the library would go on to the next after any answer, and report only the last.
+    servers: Vec<SrSettings>,
 }
 
 impl ExternalRegistry {
-    pub fn new(urls: Vec<Secret>, credentials: Credentials, normalize: bool) -> Result<Self> {
-        let http = reqwest::Client::builder().timeout(Duration::from_secs(10)).build();
-        Ok(Self { http: http.map_err(unreachable)?, urls, credentials, normalize })
+    pub fn new(urls: &[Secret], credentials: &Credentials) -> Result<Self> {
+        let server = |url: &Secret| {
+            let mut builder = SrSettings::new_builder(url.expose().to_owned());
+            let builder = match credentials {
+                Credentials::InUrl => &mut builder,
+                Credentials::Bearer(token) => builder.set_token_authorization(token.expose()),
+                Credentials::Basic(info) => {
+                    let (user, password) = info.expose().split_once(':').unwrap_or((info.expose(), ""));
+                    builder.set_basic_authorization(user, Some(password))
+                }
+            };
+            builder.set_timeout(Duration::from_secs(10)).build().map_err(|error| classify(&error))
+        };
+        Ok(Self { servers: urls.iter().map(server).collect::<Result<_>>()? })
     }
 
     /// Asks each URL in turn until one answers. Nothing if the answer has one of the codes in `absent`.
-    async fn call(&self, path: &str, body: Option<&Json>, absent: &[u64]) -> Result<Option<Json>> {
+    async fn call(&self, call: SrCall<'_>, absent: &[u32]) -> Result<Option<RawRegisteredSchema>> {
         let mut outcome = Err(Error::setup("schema.registry.url names no registry"));
-        for url in &self.urls {
-            outcome = self.call_at(url, path, body, absent).await;
+        for server in &self.servers {
+            outcome = match perform_sr_call(server, call).await {
+                Err(error) if reply_of(&error).is_some_and(|reply| absent.contains(&reply.error_code)) => Ok(None),
+                answer => answer.map(Some).map_err(|error| classify(&error)),
+            };
             if !outcome.as_ref().is_err_and(|error| error.fault == Fault::Unavailable) {
                 break;
             }
@@ -53,83 +66,45 @@ impl ExternalRegistry {
         outcome
     }
 
-    async fn call_at(&self, url: &Secret, path: &str, body: Option<&Json>, absent: &[u64]) -> Result<Option<Json>> {
-        let url = format!("{}/{path}", url.expose());
-        let request = match body {
-            Some(body) => self.http.post(url).header("Content-Type", MEDIA_TYPE).body(body.to_string()),
-            None => self.http.get(url),
+    async fn find(&self, call: SrCall<'_>, absent: &[u32]) -> Result<Option<Registered>> {
+        let registered = |reply: RawRegisteredSchema| {
+            Ok(Registered {
+                id: reply.id.ok_or_else(not_a_registry)?,
+                guid: reply.guid.and_then(|guid| guid.parse().ok()),
+            })
         };
-        let request = match &self.credentials {
-            Credentials::InUrl => request,
-            Credentials::Bearer(token) => request.bearer_auth(token.expose()),
-            Credentials::Basic(info) => {
-                let (user, password) = info.expose().split_once(':').unwrap_or((info.expose(), ""));
-                request.basic_auth(user, Some(password))
-            }
-        };
-        let mut response =
-            request.header("Accept", format!("{MEDIA_TYPE}, application/json")).send().await.map_err(unreachable)?;
-        let mut bytes = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-            bytes.extend(chunk);
-            if bytes.len() > MOST_REPLY_BYTES {
-                return Err(not_a_registry());
-            }
-        }
-        let reply: Json = serde_json::from_slice(&bytes).unwrap_or_default();
-        let reason = format!("{:.2000}", reply["message"].as_str().unwrap_or_default());
-        let answered = format!("the schema registry answered {} {reason}", response.status().as_u16());
-        match response.status().as_u16() {
-            200..300 => Ok(Some(reply)),
-            404 if reply["error_code"].as_u64().is_some_and(|code| absent.contains(&code)) => Ok(None),
-            408 | 429 | 500.. => Err(Fault::Unavailable.error(answered.trim_end())),
-            409 => Err(Error::setup(format!(
-                "the schema registry refuses the schema as incompatible ({reason}); change the subject's compatibility level, or undo the change to the table"
-            ))),
-            _ => Err(Error::setup(format!("{}; check schema.registry.url and its credentials", answered.trim_end()))),
-        }
-    }
-
-    async fn post_schema(&self, path: String, schema: &str, absent: &[u64]) -> Result<Option<Registered>> {
-        let path = if self.normalize { path + "?normalize=true" } else { path };
-        self.call(&path, Some(&json!({"schema": schema})), absent).await?.as_ref().map(registered).transpose()
+        self.call(call, absent).await?.map(registered).transpose()
     }
 }
 
 #[async_trait]
 impl Registry for ExternalRegistry {
     async fn register(&self, subject: &str, schema: &str) -> Result<Registered> {
-        self.post_schema(subject_path(subject) + "/versions", schema, &[]).await?.ok_or_else(not_a_registry)
+        self.find(SrCall::PostNew(&in_path(subject), &body(schema)), &[]).await?.ok_or_else(not_a_registry)
     }
 
     async fn look_up(&self, subject: &str, schema: &str) -> Result<Option<Registered>> {
-        self.post_schema(subject_path(subject), schema, &[SUBJECT_NOT_FOUND, SCHEMA_NOT_FOUND]).await
+        self.find(SrCall::PostForVersion(&in_path(subject), &body(schema)), &[SUBJECT_NOT_FOUND, SCHEMA_NOT_FOUND])
+            .await
     }
 
     async fn latest(&self, subject: &str) -> Result<Option<Registered>> {
-        let path = subject_path(subject) + "/versions/latest";
-        self.call(&path, None, &[SUBJECT_NOT_FOUND, VERSION_NOT_FOUND]).await?.as_ref().map(registered).transpose()
+        self.find(SrCall::GetLatest(&in_path(subject)), &[SUBJECT_NOT_FOUND, VERSION_NOT_FOUND]).await
     }
 
     async fn fetch(&self, id: SchemaId) -> Result<SchemaText> {
-        let path = match id {
-            SchemaId::Number(number) => format!("schemas/ids/{number}"),
-            SchemaId::Guid(guid) => format!("schemas/guids/{guid}"),
-        };
+        let name = id.to_string();
+        let call = if let SchemaId::Number(number) = id { SrCall::GetById(number) } else { SrCall::GetByGuid(&name) };
         let unknown = || Fault::UnknownSchema.error(format!("the schema registry has no schema with id {id}"));
-        let found = self.call(&path, None, &[SCHEMA_NOT_FOUND]).await?.ok_or_else(unknown)?;
-        if let Some(kind) = found["schemaType"].as_str().filter(|kind| *kind != "AVRO") {
+        let found = self.call(call, &[SCHEMA_NOT_FOUND]).await?.ok_or_else(unknown)?;
+        if let Some(kind) = found.schema_type.filter(|kind| kind != "AVRO") {
             return Err(Fault::Undecodable.error(format!("schema {id} is {kind:.20}, not Avro")));
         }
-        let text_of = |reply: &Json| reply["schema"].as_str().map(str::to_owned).ok_or_else(not_a_registry);
-        let references_of = |reply: &Json| reply["references"].as_array().cloned().unwrap_or_default();
-        let mut text = SchemaText { schema: text_of(&found)?, references: Vec::new() };
-        let (mut waiting, mut seen) = (references_of(&found), HashSet::new());
+        let mut text = SchemaText { schema: found.schema.ok_or_else(not_a_registry)?, references: Vec::new() };
+        let (mut waiting, mut seen) = (found.references.unwrap_or_default(), HashSet::new());
         while let Some(reference) = waiting.pop() {
-            let (subject, version) =
-                reference["subject"].as_str().zip(reference["version"].as_i64()).ok_or_else(not_a_registry)?;
-            let path = format!("{}/versions/{version}?deleted=true", subject_path(subject));
-            if !seen.insert(path.clone()) {
+            let subject = in_path(&reference.subject);
+            if !seen.insert((subject.clone(), reference.version)) {
                 continue;
             }
             if seen.len() > MOST_REFERENCES {
@@ -137,34 +112,54 @@ impl Registry for ExternalRegistry {
                     Fault::Undecodable.error(format!("schema {id} refers to more than {MOST_REFERENCES} others"))
                 );
             }
-            let referred = self.call(&path, None, &[]).await?.ok_or_else(not_a_registry)?;
-            text.references.push(text_of(&referred)?);
-            waiting.extend(references_of(&referred));
+            let referred = self
+                .call(SrCall::GetBySubjectAndVersion(&subject, reference.version), &[])
+                .await?
+                .ok_or_else(not_a_registry)?;
+            text.references.push(referred.schema.ok_or_else(not_a_registry)?);
+            waiting.extend(referred.references.unwrap_or_default());
         }
         Ok(text)
     }
 }
 
-fn subject_path(subject: &str) -> String {
-    format!("subjects/{}", utf8_percent_encode(subject, IN_PATH))
+/// The library escapes only a slash.
+fn in_path(subject: &str) -> String {
+    utf8_percent_encode(subject, IN_PATH).to_string()
 }
 
-fn registered(reply: &Json) -> Result<Registered> {
-    let id = reply["id"].as_u64().and_then(|id| id.try_into().ok()).ok_or_else(not_a_registry)?;
-    Ok(Registered { id, guid: reply["guid"].as_str().and_then(|guid| guid.parse().ok()) })
+fn body(schema: &str) -> String {
+    json!({"schema": schema}).to_string()
 }
 
 fn not_a_registry() -> Error {
     Error::setup("the answer is not that of a schema registry; check schema.registry.url")
 }
 
-fn unreachable(error: reqwest::Error) -> Error {
-    let error = error.without_url();
-    // The innermost cause says the most.
-    let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-    let cause = innermost.map_or_else(|| error.to_string(), ToString::to_string);
-    if error.is_builder() {
-        return Error::setup(format!("cannot call the schema registry ({cause}); check its URL and credentials"));
+fn reply_of(error: &SRCError) -> Option<&RawError> {
+    error.source()?.downcast_ref()
+}
+
+/// The library calls most outages permanent, and keeps the HTTP status only in its message.
+fn classify(error: &SRCError) -> Error {
+    let status = error.error.split_once("with status ").and_then(|(_, rest)| rest.get(..3)?.parse::<u16>().ok());
+    let reason =
+        format!("{:.2000}", reply_of(error).filter(|reply| reply.error_code != 0).map_or("", |reply| &reply.message));
+    let Some(status) = status else {
+        // The innermost cause says the most, and unlike the outer ones it does not repeat the URL.
+        let innermost = std::iter::successors(error.source(), |cause| (*cause).source()).skip(1).last();
+        if innermost.is_some_and(|cause| cause.is::<serde_json::Error>()) {
+            return not_a_registry();
+        }
+        let cause = innermost.map_or_else(|| error.error.clone(), ToString::to_string);
+        return Fault::Unavailable.error(format!("the schema registry does not answer: {cause}"));
+    };
+    let answered = format!("the schema registry answered {status} {reason}");
+    match status {
+        408 | 429 | 500.. => Fault::Unavailable.error(answered.trim_end()),
+        409 => Error::setup(format!(
+            "the schema registry refuses the schema as incompatible ({reason}); change the subject's compatibility level, or undo the change to the table"
+        )),
+        _ => Error::setup(format!("{}; check schema.registry.url and its credentials", answered.trim_end())),
     }
-    Fault::Unavailable.error(format!("the schema registry does not answer: {cause}"))
 }

@@ -58,6 +58,16 @@ choice! { pub enum Encoding {
     }
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Unnormalized;
+
+impl Parse for Unnormalized {
+    fn parse(text: &str) -> Result<Self, String> {
+        let remedy = "this cannot be honoured; turn normalize on in the registry's config, and remove this";
+        if bool::parse(text)? { Err(remedy.to_owned()) } else { Ok(Self) }
+    }
+}
+
 choice! {
     pub enum HeaderClass {
         Simple = "org.apache.kafka.connect.storage.SimpleHeaderConverter" | "SimpleHeaderConverter",
@@ -91,8 +101,8 @@ settings! {
         "converter.use.schema.id" fixed_id: FixedId = "-1",
         /// Avro: whether it is an error that the schema with that id lacks a field. If not, the field is left out.
         "converter.id.compatibility.strict" id_is_strict: bool = "true",
-        /// Avro: ask the registry to normalize a schema before it compares it.
-        "converter.normalize.schemas" normalizes: bool = "false",
+        /// Avro: only `false`. Set `normalize` in the registry's own config instead.
+        "converter.normalize.schemas" _normalizes: Unnormalized = "false",
         /// Avro: the subject of keys. `TopicNameStrategy`, `RecordNameStrategy` or `TopicRecordNameStrategy`, with or without its package.
         "converter.key.subject.name.strategy" key_strategy: Strategy = "TopicNameStrategy",
         /// Avro: the subject of values.
@@ -231,11 +241,8 @@ impl Chosen {
             (None, Some(token)) => Credentials::Bearer(token.clone()),
             (None, None) => Credentials::InUrl,
         };
-        let registry: Arc<dyn Registry> = if urls.is_empty() {
-            built_in.clone()
-        } else {
-            Arc::new(ExternalRegistry::new(urls, credentials, settings.normalizes)?)
-        };
+        let registry: Arc<dyn Registry> =
+            if urls.is_empty() { built_in.clone() } else { Arc::new(ExternalRegistry::new(&urls, &credentials)?) };
         let choice = match settings.fixed_id.0 {
             _ if settings.registers => Choice::Register,
             Some(id) => Choice::Id { id, is_strict: settings.id_is_strict },

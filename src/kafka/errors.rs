@@ -19,9 +19,10 @@ pub fn by_code(code: Code, detail: &str) -> Error {
         Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch | Code::FencedInstanceId => {
             (Fault::Fenced, "")
         }
-        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => {
-            (Fault::Misconfigured, "; raise the topic's max.message.bytes")
-        }
+        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => (
+            Fault::Misconfigured,
+            "; raise the topic's max.message.bytes, or set producer.override.batch.size below it",
+        ),
         Code::TopicAuthorizationFailed
         | Code::GroupAuthorizationFailed
         | Code::ClusterAuthorizationFailed

@@ -96,7 +96,7 @@ impl Lane {
                 image.op == Opcode::Upsert && plan.root.table.unique_key_on(plan.root.key()).is_none()
             })
         };
-        config.has_row_keys() && config.layout().is_by_partition() && changes.iter().any(is_unguarded)
+        config.has_row_keys() && self.shared.layout.is_by_partition() && changes.iter().any(is_unguarded)
     }
 }
 

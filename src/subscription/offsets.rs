@@ -38,6 +38,10 @@ impl Layout {
         self.0 < 0
     }
 
+    pub fn is_by_key(self) -> bool {
+        (1..Self::BY_OFFSET).contains(&self.0)
+    }
+
     fn lane_count(self) -> u64 {
         (self.0 % Self::BY_OFFSET).unsigned_abs()
     }

@@ -185,11 +185,11 @@ impl Config {
     }
 
     /// Unless the record's key is the row's, records of one row may have different keys, and only their partition keeps them in order.
-    pub fn layout(&self) -> Layout {
+    pub fn layout(&self, has_transformed_keys: bool) -> Layout {
         let (lanes, settings) = (self.lane_count(), &self.settings);
         match settings.key_mode {
             KeyMode::Kafka | KeyMode::None if !settings.serial => Layout::by_offset(lanes),
-            KeyMode::RecordKey if settings.key_fields.is_empty() => Layout::by_key(lanes),
+            KeyMode::RecordKey if settings.key_fields.is_empty() && !has_transformed_keys => Layout::by_key(lanes),
             _ => Layout::by_partition(lanes),
         }
     }

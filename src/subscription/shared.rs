@@ -7,6 +7,7 @@ use super::callout::Callout;
 use super::change::Change;
 use super::commit::Setback;
 use super::letters::Keyer;
+use super::offsets::Layout;
 use super::replies::{Replies, Reply};
 use super::settings::Config;
 use super::sift::Fate;
@@ -19,6 +20,7 @@ pub struct Shared {
     pub task: usize,
     pub host: Arc<dyn SinkHost>,
     pub report: Arc<dyn Report>,
+    pub layout: Layout,
     pub keyer: Keyer,
     pub replies: Option<Arc<Replies>>,
     callout: Option<Callout>,
@@ -36,7 +38,8 @@ impl Shared {
             connector: context.connector.clone(),
             task: context.task,
             report: context.report.clone(),
-            keyer: Keyer::new(config, &context.connector),
+            layout: config.layout(host.transforms_keys()),
+            keyer: Keyer::new(config, &context.connector, host.transforms_keys()),
             replies: Replies::open(session, config, context, &host).await?,
             callout: Callout::open(session, config).await?,
             host,

@@ -12,7 +12,7 @@ use super::guards::Guards;
 use super::keys;
 use super::lane::{Common, Lane, Message};
 use super::letters::{Keeper, Keeping};
-use super::offsets::{Layout, Move, Offsets, Place, Taken};
+use super::offsets::{Move, Offsets, Place, Taken};
 use super::planner::{Kind, Planned, Planner};
 use super::settings::{Config, KeyMode};
 use super::shared::Shared;
@@ -45,7 +45,7 @@ pub struct Task {
     key_kinds: Vec<Option<Kind>>,
     /// Those that need keys, and of which nothing has been applied and no key seen.
     unproven_topics: Vec<Arc<str>>,
-    layout: Layout,
+
     lanes: Vec<LaneHandle>,
     running: JoinSet<Result<()>>,
     memory: Arc<Semaphore>,
@@ -61,9 +61,9 @@ impl Task {
         host: Arc<dyn SinkHost>,
         claims: &[Claim],
     ) -> Result<Self> {
-        let layout = config.layout();
         let mut session = config.database.connect(Purpose::Apply).await?;
         let shared = Shared::open(&mut session, config, context, host).await?;
+        let layout = shared.layout;
         let (offsets, taken) = Offsets::take(&mut session, &context.connector, claims, layout).await?;
         let keeping = Keeping::open(&mut session, &shared).await?;
         let ledger = keeping.ledger.as_ref().filter(|_| claims.iter().any(|claim| claim.is_first));
@@ -100,7 +100,6 @@ impl Task {
         unproven_topics.retain(|topic| config.settings.key_mode == KeyMode::RecordKey && !has_progressed(topic));
         Ok(Self {
             unproven_topics,
-            layout,
             shared,
             common,
             keeper,
@@ -139,7 +138,7 @@ impl Task {
     async fn plan(&mut self, record: &SinkRecord) -> Result<Planned> {
         let Ok(decoded) = &record.decoded else { return Ok(Ok(None)) };
         // Under another schema the same key has other bytes, and so another lane.
-        if self.shared.config.settings.key_mode == KeyMode::RecordKey
+        if self.shared.layout.is_by_key()
             && !self.key_kinds[record.claim].as_ref().is_some_and(|kind| kind.describes(&decoded.key))
             && self.key_kinds[record.claim].replace(Kind::of(&decoded.key)).is_some()
         {
@@ -195,7 +194,7 @@ impl Sink for Task {
             let partition = self.common.offsets.claims[record.claim].partition.number;
             if !self.taken[record.claim].is_applied(&record, partition) {
                 let planned = self.plan(&record).await?;
-                let lane = self.layout.lane_of(&record, partition).unwrap_or(0) as usize;
+                let lane = self.shared.layout.lane_of(&record, partition).unwrap_or(0) as usize;
                 self.lanes[lane].dealt.push((record, planned));
             }
         }

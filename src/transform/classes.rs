@@ -119,6 +119,10 @@ impl Transforms {
         self.0.iter().find(|step| step.transform.changes_headers()).map(|step| step.alias.as_str())
     }
 
+    pub fn change_keys(&self) -> bool {
+        self.0.iter().any(|step| step.side == Side::Key || step.transform.makes_key())
+    }
+
     pub fn open(&self) -> Chain {
         Chain::new(&self.0)
     }

@@ -83,6 +83,9 @@ impl ValueToKey {
 }
 
 impl Transform for ValueToKey {
+    fn makes_key(&self) -> bool {
+        true
+    }
     fn apply(&self, message: &mut Message, context: &mut Context) -> Result<Fate> {
         let members = if message.value.row()?.is_some() {
             self.members(&message.value.value)?

@@ -93,6 +93,11 @@ trait Transform: Send + Sync {
     fn changes_headers(&self) -> bool {
         false
     }
+
+    /// Whether it sets the key though it works on the value.
+    fn makes_key(&self) -> bool {
+        false
+    }
 }
 
 /// What one task keeps for one transform.

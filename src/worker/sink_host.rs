@@ -93,6 +93,10 @@ impl SinkHost for Host {
         values.iter().map(encode).collect()
     }
 
+    fn transforms_keys(&self) -> bool {
+        self.definition.transforms.change_keys()
+    }
+
     fn may_write(&self, topic: &str) -> bool {
         !is_internal(&self.services, topic)
     }

@@ -26,10 +26,9 @@ pub fn write<'a>(
         if op == Opcode::Delete {
             return delete(session, plan, images).await.map(|()| outcomes);
         }
-        if op == Opcode::Update
-            || op != Opcode::Insert && plan.version.is_some()
-            || op == Opcode::Upsert && counts_updates
-        {
+        // With too few columns for a new row, an upsert can still change one that exists.
+        let only_updates = op == Opcode::Update || op == Opcode::Upsert && plan.insertable().is_err();
+        if only_updates || op != Opcode::Insert && plan.version.is_some() || op == Opcode::Upsert && counts_updates {
             outcomes = survey(session, plan, images).await?;
         }
         let is_written = |(_, outcome): &(&&Image, &Outcome)| matches!(outcome, Outcome::Written { .. });
@@ -41,8 +40,10 @@ pub fn write<'a>(
         }
         match op {
             Opcode::Insert => rows::insert(session, plan.insertable()?, columns, &values, OnConflict::Fail).await?,
-            Opcode::Upsert => rows::upsert(session, plan.insertable()?, columns, *key_len, &values).await?,
-            Opcode::Update => rows::update(session, table, columns, *key_len, &values).await?,
+            Opcode::Upsert if !only_updates || outcomes.contains(&Outcome::WRITTEN) => {
+                rows::upsert(session, plan.insertable()?, columns, *key_len, &values).await?
+            }
+            Opcode::Update | Opcode::Upsert => rows::update(session, table, columns, *key_len, &values).await?,
             Opcode::Bypass | Opcode::Delete => {}
         }
         insert_children(session, plan, &whole).await?;

@@ -31,11 +31,12 @@ pub struct Keyer {
     /// Keeps connectors that share a ledger apart.
     seed: u64,
     mode: KeyMode,
+    has_transformed_keys: bool,
 }
 
 impl Keyer {
-    pub fn new(config: &Config, connector: &str) -> Self {
-        Self { seed: xxh3_64(connector.as_bytes()), mode: config.settings.key_mode }
+    pub fn new(config: &Config, connector: &str, has_transformed_keys: bool) -> Self {
+        Self { seed: xxh3_64(connector.as_bytes()), mode: config.settings.key_mode, has_transformed_keys }
     }
 
     /// What a dead letter is filed under.
@@ -67,7 +68,8 @@ impl Keyer {
 
     /// All that is known of a record which does not decode. It tells the row only if the row's key is made from it.
     pub fn of_bytes(&self, change: &Change) -> Option<KeyHash> {
-        let datum = key_datum(&change.record).filter(|_| self.mode == KeyMode::RecordKey)?;
+        let datum =
+            key_datum(&change.record).filter(|_| self.mode == KeyMode::RecordKey && !self.has_transformed_keys)?;
         Some(KeyHash(xxh3_128_with_seed(datum, self.seed ^ xxh3_64(change.partition.topic.as_bytes()))))
     }
 }

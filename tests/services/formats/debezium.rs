@@ -173,14 +173,14 @@ async fn without_schemas_an_envelope_is_known_by_its_fields() {
 }
 
 #[tokio::test]
-async fn by_opcode_an_update_does_without_a_required_column_that_is_unavailable() {
+async fn an_upsert_does_without_a_required_column_that_is_unavailable() {
     let table = "CREATE TABLE doc (id int PRIMARY KEY, n int, body text NOT NULL)";
     let (worker, target) = (Worker::start().await, Db::new(Kind::Postgres, table).await);
     let change = |(op, n, body): (&str, i32, &str)| {
         json_record(json!({"id": 1}), json!({"op": op, "after": {"id": 1, "n": n, "body": body}}))
     };
     worker.topic("doc").create(1).await.send(&[("c", 1, "long"), ("u", 2, UNAVAILABLE)].map(change)).await;
-    worker.subscribe(&target, "doc", merged(plain_json(), json!({"insert.mode": "opcode"}))).await;
+    worker.subscribe(&target, "doc", plain_json()).await;
     worker.drain(&["in"]).await;
     assert_eq!(target.rows("SELECT * FROM doc").await, ["1|2|long"]);
 }

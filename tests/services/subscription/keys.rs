@@ -99,3 +99,13 @@ async fn settings_that_need_what_others_turn_off_are_refused() {
         assert!(message.contains(reason), "{message}");
     }
 }
+
+#[tokio::test]
+async fn records_of_one_row_stay_in_order_when_a_transform_makes_their_key() {
+    let scene = Scene::new(Kind::Postgres, "bin", 1, "CREATE TABLE bin (code text PRIMARY KEY, id int)").await;
+    scene.target.forbid_when("UPDATE", "bin", "NEW.id < OLD.id").await;
+    let rows = ById::new(&scene.topic(), json!({"id": "int", "code": "string"})).await;
+    scene.topic().send(&(0..100).map(|id| rows.row(json!({"id": id, "code": "A1"}))).collect::<Vec<_>>()).await;
+    scene.subscribe(json!({"transforms": "k", "transforms.k.type": "ValueToKey", "transforms.k.fields": "code", "threads": 4, "batch.commit.size": 5})).await;
+    assert_eq!((scene.target.rows(BINS).await, scene.states().await), (vec!["A1|99".to_owned()], vec![]));
+}
