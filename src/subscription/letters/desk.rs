@@ -83,10 +83,11 @@ impl Desk {
                 Move::Discard { dry_run: true } => {}
                 Move::Discard { dry_run: false } => {
                     ledger.resolve(session, &entries, state).await?;
-                    let released = ledger.release_followers(session, &entries, None).await?;
+                    let mut released = ledger.release_followers(session, &entries, None).await?;
+released.retain(|id| filter.ids.is_empty() || filter.ids.contains(id));
                     // One that is to be discarded too must not be replayed between two pages.
                     let doomed = LetterFilter { ids: released, states: vec![LetterState::Queued], ..filter.clone() };
-                    if !doomed.ids.is_empty() && filter.ids.is_empty() && filter.states.contains(&LetterState::Parked) {
+                    if !doomed.ids.is_empty() && filter.states.contains(&LetterState::Parked) {
                         let doomed: Vec<i64> = ledger
                             .page(session, &doomed, 2 * PAGE)
                             .await?
