@@ -1,14 +1,17 @@
 //! Applies a batch within one transaction, and finds the changes that the target refuses by going back to a savepoint.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::apply::{Entry, Outcome, apply};
-use super::change::Change;
+use super::change::{Change, Image};
 use super::commit::Setback;
 use super::letters::Gate;
 use super::settings::Config;
 use crate::connector::{Class, Error, Result};
+use crate::record::Value;
 use crate::sql::Session;
 
 /// What became of a change.
@@ -53,13 +56,13 @@ impl Sifter {
         changes: &[&Change],
     ) -> Result<Vec<Fate>, Setback> {
         let mut fates: Vec<Fate> = Vec::with_capacity(changes.len());
-        // Up to where the changes are known to fail as a set, and where the last refusal was.
-        let (mut suspected_end, mut last_refusal) = (0, 0);
+        let (mut search, mut last_refusal) = (None::<Search>, 0);
         let mut is_marked_here = true;
         session.mark(false).await?;
         while fates.len() < changes.len() {
             let start = fates.len();
-            let length = if suspected_end > start { (suspected_end - start).div_ceil(2) } else { self.stride };
+            search.take_if(|search| search.end <= start);
+            let length = search.as_ref().map_or(self.stride, |search| search.next_length(start));
             let end = start.saturating_add(length).min(changes.len());
             let before = gate.mark();
             let admitted = foresee(gate, changes, start..end, &mut fates);
@@ -73,7 +76,7 @@ impl Sifter {
             let error = match apply(session, config, &entries).await {
                 Ok(outcomes) => {
                     admitted.into_iter().zip(outcomes).for_each(|(index, outcome)| fates[index] = Fate::Done(outcome));
-                    if suspected_end <= start {
+                    if search.is_none() {
                         self.stride = self.stride.saturating_add(self.stride / 4 + 1);
                     }
                     continue;
@@ -90,18 +93,53 @@ impl Sifter {
             is_marked_here = true;
             gate.rewind(before);
             fates.truncate(start);
-            suspected_end = end;
-            if let [only] = admitted[..] {
-                foresee(gate, changes, start..only, &mut fates);
-                gate.block(only, changes[only]);
-                fates.push(Fate::Failed(error));
-                let gap = only + 1 - std::mem::replace(&mut last_refusal, only + 1);
-                (self.stride, suspected_end) = ((self.stride.min(changes.len()) + gap).div_ceil(3), 0);
-            }
+            let [only] = admitted[..] else {
+                // A wrong guess is not followed by another, so that the search stays short.
+                let guess = search.is_none().then(|| quoted_by(&error, changes, &admitted)).flatten();
+                search = Some(Search { end, guess });
+                continue;
+            };
+            foresee(gate, changes, start..only, &mut fates);
+            gate.block(only, changes[only]);
+            fates.push(Fate::Failed(error));
+            // A guess finds a change as quickly in a long stretch as in a short one.
+            let weight = if search.take().is_some_and(|search| search.guess == Some(only)) { 4 } else { 1 };
+            let gap = only + 1 - std::mem::replace(&mut last_refusal, only + 1);
+            self.stride = (self.stride.min(changes.len()) + weight * gap).div_ceil(3);
         }
         check_plans(session, changes, &fates).await?;
         Ok(fates)
     }
+}
+
+/// For a change that is refused somewhere before `end`.
+struct Search {
+    end: usize,
+    guess: Option<usize>,
+}
+
+impl Search {
+    /// Up to the guess, then the guess by itself; otherwise half of what is left.
+    fn next_length(&self, start: usize) -> usize {
+        match self.guess.and_then(|guess| guess.checked_sub(start)) {
+            Some(before_guess) => before_guess.max(1),
+            None => (self.end - start).div_ceil(2),
+        }
+    }
+}
+
+/// The first change with the most values that the error quotes, as databases often do.
+fn quoted_by(error: &Error, changes: &[&Change], admitted: &[usize]) -> Option<usize> {
+    let quoted: HashSet<&str> = error.message.split(['(', ')', ',', '\'', '"']).map(str::trim).collect();
+    fn score(image: &Image, quoted: &HashSet<&str>) -> usize {
+        let is_quoted = |value: &&Value| {
+            matches!(value, Value::Int(_) | Value::Text(_) | Value::Decimal(_)) && quoted.contains(&*value.to_text())
+        };
+        let of_children = image.children.iter().flatten().flatten().map(|child| score(child, quoted));
+        of_children.fold(image.values.iter().filter(is_quoted).count(), usize::max)
+    }
+    let scored = admitted.iter().filter_map(|index| Some((score(changes[*index].image.as_ref()?, &quoted), *index)));
+    scored.filter(|(score, _)| *score > 0).min_by_key(|(score, _)| Reverse(*score)).map(|(_, index)| index)
 }
 
 /// Adds the fates that `range` will have if no write is refused, and returns the indexes of the changes to write.

@@ -84,7 +84,7 @@ impl Desk {
                 Move::Discard { dry_run: false } => {
                     ledger.resolve(session, &entries, state).await?;
                     let mut released = ledger.release_followers(session, &entries, None).await?;
-released.retain(|id| filter.ids.is_empty() || filter.ids.contains(id));
+                    released.retain(|id| filter.ids.is_empty() || filter.ids.contains(id));
                     // One that is to be discarded too must not be replayed between two pages.
                     let doomed = LetterFilter { ids: released, states: vec![LetterState::Queued], ..filter.clone() };
                     if !doomed.ids.is_empty() && filter.states.contains(&LetterState::Parked) {
