@@ -15,6 +15,9 @@ pub trait DeadLetters: Send {
     /// The largest group first.
     async fn causes(&mut self, filter: &LetterFilter) -> Result<Vec<Cause>>;
 
+    /// For each open state. It is much cheaper than [`DeadLetters::causes`].
+    async fn count_open(&mut self) -> Result<std::collections::BTreeMap<LetterState, u64>>;
+
     async fn show(&mut self, id: i64) -> Result<Option<OpenedLetter>>;
 
     async fn replay(&mut self, filter: &LetterFilter, how: &Replay) -> Result<Tally>;

@@ -9,6 +9,7 @@ mod sink;
 mod source;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use error::{Class, Error, Fault, Result};
 pub use letters::{Cause, DeadLetters, Letter, LetterFilter, LetterState, OpenedLetter, Replay, ReplayFailure, Tally};
@@ -41,6 +42,12 @@ pub enum Connector {
 }
 
 impl Connector {
+    pub async fn ping(&self) -> Result<()> {
+        match self {
+            Self::Source(source) => source.ping().await,
+            Self::Sink(sink) => sink.ping().await,
+        }
+    }
     pub async fn advise(&self) -> Result<Vec<String>> {
         match self {
             Self::Source(source) => source.advise().await,
@@ -69,4 +76,7 @@ pub trait Report: Send + Sync {
 
     /// Adds to a counter.
     fn count(&self, what: &'static str, more: usize);
+
+    /// Notes how long a transaction took.
+    fn committed(&self, _took: Duration) {}
 }

@@ -17,6 +17,12 @@ pub trait SinkConnector: Send + Sync {
     /// The statements that create all that the sink would create for itself. It changes nothing.
     async fn setup_sql(&self) -> Result<Vec<String>>;
 
+    /// Connects to the database, and no more.
+    async fn ping(&self) -> Result<()>;
+
+    /// The name of the table that a topic's records go to.
+    fn table_of(&self, topic: &str) -> String;
+
     async fn dead_letters(&self, context: &TaskContext, host: Arc<dyn SinkHost>) -> Result<Box<dyn DeadLetters>>;
 }
 

@@ -32,6 +32,9 @@ pub trait SourceConnector: Send + Sync {
     /// Removes what the connector has installed in its source. No task is running.
     async fn purge(&self, context: &TaskContext, force: bool) -> Result<Purged>;
 
+    /// Connects to the database, and no more.
+    async fn ping(&self) -> Result<()>;
+
     /// What waits to be published. It works whether or not a task runs.
     async fn backlog(&self) -> Result<Vec<Backlog>>;
 }

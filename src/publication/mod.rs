@@ -104,6 +104,10 @@ impl SourceConnector for PublicationSource {
         purge::purge(&mut self.connect().await?, context, &self.0.settings.mutex_table.0, force).await
     }
 
+    async fn ping(&self) -> Result<()> {
+        self.connect().await.map(drop)
+    }
+
     async fn backlog(&self) -> Result<Vec<Backlog>> {
         let mut session = self.connect().await?;
         let mut backlogs = Vec::new();

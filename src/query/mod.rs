@@ -47,6 +47,10 @@ impl SourceConnector for QuerySource {
         Ok(blanks)
     }
 
+    async fn ping(&self) -> Result<()> {
+        self.0.database.connect(Purpose::Query).await.map(drop)
+    }
+
     /// It installs no capture.
     async fn purge(&self, _context: &TaskContext, _force: bool) -> Result<Purged> {
         Ok(Purged::Done)

@@ -104,7 +104,7 @@ impl Lane {
 impl Transactor for Lane {
     /// The offsets come first, so that a fenced task stops before it writes, and a replay waits its turn.
     async fn attempt(&mut self, changes: &[Change]) -> Result<(), Setback> {
-        let changes: Vec<&Change> = changes.iter().collect();
+        let (changes, began): (Vec<&Change>, _) = (changes.iter().collect(), Instant::now());
         let is_alone = self.must_write_alone(&changes);
         let Self { shared, common, session, sifter, id, next, done } = self;
         let ends: BTreeMap<usize, Place> =
@@ -129,6 +129,7 @@ impl Transactor for Lane {
         common.guards.committed(&fates);
         common.keeping.committed(&changes, &fates);
         shared.count(&fates);
+        shared.report.committed(began.elapsed());
         done.send_modify(|done| *done += changes.len() as u64);
         Ok(())
     }

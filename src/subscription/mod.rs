@@ -35,6 +35,7 @@ pub use {
 use crate::connector::{
     Claim, Connector, DeadLetters, Direction, Plugin, Result, Sink, SinkConnector, SinkHost, TaskContext,
 };
+use crate::sql::Purpose;
 use guards::Guards;
 use settings::Config;
 
@@ -67,6 +68,14 @@ impl SinkConnector for SubscriptionSink {
 
     async fn setup_sql(&self) -> Result<Vec<String>> {
         advice::setup_sql(&self.config).await
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.config.database.connect(Purpose::Apply).await.map(drop)
+    }
+
+    fn table_of(&self, topic: &str) -> String {
+        self.config.table_of(topic).to_string()
     }
 
     async fn dead_letters(&self, context: &TaskContext, host: Arc<dyn SinkHost>) -> Result<Box<dyn DeadLetters>> {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -19,6 +20,9 @@ use super::shared::Shared;
 use super::sift::Sifter;
 use crate::connector::{Claim, Error, Fault, Result, Sink, SinkBatch, SinkHost, SinkRecord, Start, TaskContext};
 use crate::sql::{Purpose, Session};
+
+/// Without it, a sink with nothing to do would not notice that its database has gone.
+const PING_INTERVAL: Duration = Duration::from_secs(2);
 
 struct LaneHandle {
     inbox: mpsc::UnboundedSender<Message>,
@@ -51,6 +55,7 @@ pub struct Task {
     memory: Arc<Semaphore>,
     milestones: VecDeque<Milestone>,
     floors: Vec<i64>,
+    pinged: Instant,
 }
 
 impl Task {
@@ -113,6 +118,7 @@ impl Task {
             running,
             memory: Arc::new(Semaphore::new(config.settings.queue_bytes.get())),
             milestones: VecDeque::new(),
+            pinged: Instant::now(),
         })
     }
 
@@ -240,6 +246,9 @@ impl Sink for Task {
         self.planner.check_if_due(&mut self.session).await?;
         if let Some(keeper) = &mut self.keeper {
             keeper.tend(&mut self.session).await?;
+        } else if self.pinged.elapsed() >= PING_INTERVAL {
+            self.pinged = Instant::now();
+            self.session.now().await?;
         }
         Ok(self.floors.clone())
     }

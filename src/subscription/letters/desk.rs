@@ -1,5 +1,6 @@
 //! What an operator does with dead letters.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -125,6 +126,17 @@ impl DeadLetters for Desk {
     async fn causes(&mut self, filter: &LetterFilter) -> Result<Vec<Cause>> {
         let Some(ledger) = &self.ledger else { return Ok(Vec::new()) };
         ledger.causes(&mut self.session, filter).await
+    }
+
+    async fn count_open(&mut self) -> Result<BTreeMap<LetterState, u64>> {
+        let mut counts = BTreeMap::from(LetterState::OPEN.map(|state| (state, 0)));
+        let Some(ledger) = &self.ledger else { return Ok(counts) };
+        for (state, count) in &mut counts {
+            let mut sql = ledger.start_select(&self.session, "count(*)");
+            ledger.push_state(&mut sql, state.name());
+            *count = self.session.query_value(sql).await?.as_whole_number().unwrap_or(0).unsigned_abs();
+        }
+        Ok(counts)
     }
 
     async fn show(&mut self, id: i64) -> Result<Option<OpenedLetter>> {
