@@ -10,6 +10,8 @@ mod fencing;
 mod formats;
 pub mod lag;
 pub mod loggers;
+pub mod meters;
+pub mod monitor;
 mod offsets;
 mod placement;
 pub mod plugins;
@@ -64,6 +66,7 @@ pub struct Services {
     pub cluster_id: String,
     pub registry: Arc<BuiltInRegistry>,
     pub used_topics: UsedTopics,
+    monitor: monitor::Monitor,
     configs: ConfigStore,
     offsets: OffsetStore,
     statuses: StatusBoard,
@@ -164,6 +167,7 @@ impl Worker {
             configs: ConfigStore::new(configs),
             offsets: OffsetStore::new(offsets),
             used_topics: UsedTopics::new(statuses.clone()),
+            monitor: monitor::Monitor::new(statuses.clone()),
             statuses: StatusBoard::new(statuses, membership.clone(), worker_id, instance),
             membership,
             definitions: Definitions::default(),
