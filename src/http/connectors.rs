@@ -39,7 +39,13 @@ pub fn routes() -> Vec<Route> {
             .takes("Config")
             .gives(200, "Connector"),
         Route::get("/connectors/{name}/status", read_status, "Read the states").gives(200, "Status"),
-        Route::get("/connectors/{name}/lag", read_lag, "Measure the backlog").gives(200, "Lag"),
+        Route::get("/connectors/{name}/lag", read_lag, "Measure the backlog")
+            .query(
+                "detail",
+                "boolean",
+                "For a sink, also the age of unread records, their retention, and its dead letters",
+            )
+            .gives(200, "Lag"),
         set_state("/connectors/{name}/pause", TargetState::Paused, StatusCode::ACCEPTED, "Pause a connector"),
         set_state("/connectors/{name}/resume", TargetState::Running, StatusCode::ACCEPTED, "Resume a connector"),
         set_state("/connectors/{name}/stop", TargetState::Stopped, StatusCode::NO_CONTENT, "Stop a connector"),
@@ -173,9 +179,16 @@ async fn read_status(Current(worker): Current, Path(name): Path<String>) -> Repl
     Ok(Json(status(&worker, &find(&worker, &name)?)))
 }
 
-async fn read_lag(Current(worker): Current, Path(name): Path<String>) -> Reply<Json<lag::Lag>> {
+async fn read_lag(
+    Current(worker): Current,
+    Path(name): Path<String>,
+    Query(parameters): Parameters,
+) -> Reply<Json<lag::Detail>> {
     let definition = worker.services.definition(&find(&worker, &name)?)?;
-    Ok(Json(lag::measure(&worker.services, &definition).await?))
+    Ok(Json(match is_set(&parameters, "detail") {
+        true => lag::in_detail(&worker.services, &definition).await?,
+        false => lag::measure(&worker.services, &definition).await?.into(),
+    }))
 }
 
 async fn read_tasks(Current(worker): Current, Path(name): Path<String>) -> Reply {

@@ -267,7 +267,8 @@ async fn work(worker: Arc<Worker>, name: String, request: Request, work: Work) -
             Work::Replay => letters.queue(&filter, rate).await.map(|tally| (StatusCode::ACCEPTED, tally)),
         };
         if outcome.is_ok() && !dry_run {
-            worker.see_to_queued_letters(name, letters);
+            worker.clone().see_to_queued_letters(name.clone(), letters);
+            tokio::spawn(async move { worker.recount(&name).await });
         }
         outcome
     });

@@ -180,7 +180,7 @@ impl Clients {
         Some(Self([producer?, consumer?, admin?]))
     }
 
-    pub(super) fn of(&self, role: Role) -> &ClientSettings {
+    pub fn of(&self, role: Role) -> &ClientSettings {
         &self.0[role as usize]
     }
 

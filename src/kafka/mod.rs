@@ -20,6 +20,7 @@ mod template;
 mod tokens;
 mod topics;
 mod transactions;
+mod unread;
 
 pub use clients::{ClientSettings, Clients, OverridePolicy, Role};
 pub use cluster::{Cluster, Tuning, blocking};

@@ -2,10 +2,20 @@
 
 use std::sync::Arc;
 
+use super::lag::LetterCounts;
 use super::removal::ToLog;
 use super::sink_host::Host;
-use super::{Refusal, State, Worker};
-use crate::connector::{Connector, DeadLetters};
+use super::{Definition, Refusal, Services, State, Worker};
+use crate::connector::{Connector, DeadLetters, Result};
+
+impl Services {
+    pub(super) async fn count_dead_letters(self: &Arc<Self>, definition: &Arc<Definition>) -> Result<LetterCounts> {
+        let Connector::Sink(sink) = &definition.connector else { return Ok(LetterCounts::new()) };
+        // Counting does not use Kafka, so the connector's own clients are not opened for it.
+        let host = Host::new(self, self.cluster.clone(), definition);
+        sink.dead_letters(&self.context(definition, 0, Arc::new(ToLog)), host).await?.count_open().await
+    }
+}
 
 impl Worker {
     pub async fn dead_letters(&self, name: &str) -> Result<Box<dyn DeadLetters>, Refusal> {

@@ -1,13 +1,21 @@
 //! How far behind a connector is.
 
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::sink_host::subscribed_topics;
-use super::{Definition, Services};
-use crate::connector::{Backlog, Connector, Partition, Result};
-use crate::kafka::{Cluster, TopicInfo, blocking, group};
+use super::{Definition, Services, WorkerConfig};
+use crate::config::secrets;
+use crate::connector::{Backlog, Connector, Error, Fault, LetterState, Partition, Result};
+use crate::kafka::{Cluster, Role, TopicInfo, Tuning, blocking, group};
+use crate::record::temporal;
+
+const LONGEST_COUNT: Duration = Duration::from_secs(15);
+
+pub type LetterCounts = BTreeMap<LetterState, u64>;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
@@ -16,8 +24,8 @@ pub enum Lag {
     Sink { partitions: Vec<PartitionLag> },
 }
 
-/// The figures that `kafka-consumer-groups` shows.
-#[derive(Debug, Serialize, Deserialize)]
+/// The figures that `kafka-consumer-groups` shows, and two that cost more and are added on request.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PartitionLag {
     pub topic: String,
     pub partition: i32,
@@ -25,6 +33,53 @@ pub struct PartitionLag {
     pub offset: Option<i64>,
     pub end_offset: i64,
     pub lag: i64,
+    /// Of the first unread record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oldest_age_ms: Option<u64>,
+    /// How long until `retention.ms` lets Kafka delete that record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_in_ms: Option<u64>,
+}
+
+/// The lag, with a sink's open dead letters or the reason that they could not be counted.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Detail {
+    #[serde(flatten)]
+    pub lag: Lag,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_letters: Option<LetterCounts>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_letters_error: Option<String>,
+}
+
+impl From<Lag> for Detail {
+    fn from(lag: Lag) -> Self {
+        Self { lag, dead_letters: None, dead_letters_error: None }
+    }
+}
+
+impl Lag {
+    /// Rows or records that wait.
+    pub fn count(&self) -> u64 {
+        match self {
+            Self::Source { tables } => tables.iter().map(|table| table.rows_waiting).sum(),
+            Self::Sink { partitions } => partitions.iter().map(|one| one.lag.unsigned_abs()).sum(),
+        }
+    }
+
+    pub fn oldest_age_ms(&self) -> u64 {
+        let oldest = match self {
+            Self::Source { tables } => tables.iter().filter_map(|table| table.oldest_age_ms).max(),
+            Self::Sink { partitions } => partitions.iter().filter_map(|one| one.oldest_age_ms).max(),
+        };
+        oldest.unwrap_or(0)
+    }
+}
+
+impl PartitionLag {
+    fn id(&self) -> Partition {
+        Partition { topic: self.topic.as_str().into(), number: self.partition }
+    }
 }
 
 pub async fn measure(services: &Arc<Services>, definition: &Definition) -> Result<Lag> {
@@ -34,28 +89,125 @@ pub async fn measure(services: &Arc<Services>, definition: &Definition) -> Resul
     Ok(Lag::Sink { partitions: of_partitions(services, services.cluster_for(definition).await?, definition).await? })
 }
 
+pub async fn in_detail(services: &Arc<Services>, definition: &Arc<Definition>) -> Result<Detail> {
+    if let Connector::Source(_) = &definition.connector {
+        return measure(services, definition).await.map(Detail::from);
+    }
+    let cluster = services.cluster_for(definition).await?;
+    let partitions = async {
+        let partitions = of_partitions(services, cluster.clone(), definition).await?;
+        dated(&cluster, &definition.name, partitions, Duration::ZERO).await
+    };
+    let letters = async {
+        let counting = tokio::time::timeout(LONGEST_COUNT, services.count_dead_letters(definition));
+        counting.await.map_err(|_| Fault::Timeout.error("the database did not answer in time"))?
+    };
+    let (partitions, letters): (_, Result<LetterCounts>) = tokio::join!(partitions, letters);
+    Ok(Detail {
+        lag: Lag::Sink { partitions: partitions? },
+        dead_letters_error: letters.as_ref().err().map(|error| secrets::scrub(&error.message)),
+        dead_letters: letters.ok(),
+    })
+}
+
 pub(super) async fn of_partitions(
     services: &Arc<Services>,
     cluster: Arc<Cluster>,
     definition: &Definition,
 ) -> Result<Vec<PartitionLag>> {
-    let (services, definition, group) = (services.clone(), definition.clone(), group::name_of(&definition.name));
-    blocking(move || {
-        let found = subscribed_topics(&services, &cluster, &definition)?;
-        let partitions: Vec<Partition> = found.iter().flat_map(TopicInfo::partitions).collect();
-        let measured =
-            partitions.iter().zip(group::committed(&cluster, &group, &partitions)?).map(|(partition, committed)| {
-                let (earliest, end_offset) = cluster.watermarks(partition)?;
-                let offset = committed.map(|committed| committed.offset);
-                Ok(PartitionLag {
-                    topic: partition.topic.to_string(),
-                    partition: partition.number,
-                    offset,
-                    end_offset,
-                    lag: (end_offset - offset.unwrap_or(earliest)).max(0),
-                })
-            });
-        measured.collect()
-    })
-    .await
+    let (services, definition) = (services.clone(), definition.clone());
+    blocking(move || of_topics(&cluster, &definition.name, &subscribed_topics(&services, &cluster, &definition)?)).await
+}
+
+/// It blocks.
+fn of_topics(cluster: &Cluster, connector: &str, topics: &[TopicInfo]) -> Result<Vec<PartitionLag>> {
+    let partitions: Vec<Partition> = topics.iter().flat_map(TopicInfo::partitions).collect();
+    let offsets = cluster.committed(&group::name_of(connector), &partitions)?;
+    let measured = partitions.iter().zip(offsets).map(|(partition, offset)| {
+        let (earliest, end_offset) = cluster.watermarks(partition)?;
+        Ok(PartitionLag {
+            topic: partition.topic.to_string(),
+            partition: partition.number,
+            offset,
+            end_offset,
+            lag: (end_offset - offset.unwrap_or(earliest)).max(0),
+            oldest_age_ms: None,
+            expires_in_ms: None,
+        })
+    });
+    measured.collect()
+}
+
+/// Adds the age of each first unread record and, to those at least `expiry_from` old, the time that they have left.
+pub(super) async fn dated(
+    cluster: &Arc<Cluster>,
+    connector: &str,
+    mut partitions: Vec<PartitionLag>,
+    expiry_from: Duration,
+) -> Result<Vec<PartitionLag>> {
+    let starts: Vec<_> = partitions.iter().filter(|one| one.lag > 0).map(|one| (one.id(), one.offset)).collect();
+    let (reader, group, now) = (cluster.clone(), group::name_of(connector), temporal::now_micros() / 1000);
+    let timestamps = blocking(move || reader.first_timestamps(&group, &starts)).await?;
+    let mut retentions = HashMap::new();
+    for one in &mut partitions {
+        one.oldest_age_ms = timestamps.get(&one.id()).map(|written| now.saturating_sub(*written).max(0).unsigned_abs());
+        let Some(age) = one.oldest_age_ms.filter(|age| Duration::from_millis(*age) >= expiry_from) else { continue };
+        if !retentions.contains_key(&one.topic) {
+            retentions.insert(one.topic.clone(), retention_ms(cluster, &one.topic).await);
+        }
+        one.expires_in_ms = retentions[&one.topic].map(|retention| retention.saturating_sub(age));
+    }
+    Ok(partitions)
+}
+
+/// None if age deletes nothing, or if the broker does not tell.
+async fn retention_ms(cluster: &Cluster, topic: &str) -> Option<u64> {
+    let setting = async |key| cluster.topic_setting(topic, key).await.ok().flatten();
+    let (policy, retention) = tokio::join!(setting("cleanup.policy"), setting("retention.ms"));
+    retention.filter(|_| policy.is_some_and(|policy| policy.contains("delete")))?.parse().ok()
+}
+
+/// Sinks' lag as Kafka alone knows it: that of the topics in which their groups have offsets.
+pub struct WithoutWorker(Arc<Cluster>);
+
+impl WithoutWorker {
+    pub async fn connect(config: &WorkerConfig) -> Result<Self> {
+        let cluster = Cluster::new(config.connector_clients.of(Role::Consumer), Tuning::default())?;
+        cluster.identify().await?;
+        Ok(Self(cluster))
+    }
+
+    pub async fn sinks(&self) -> Result<Vec<String>> {
+        let (cluster, prefix) = (self.0.clone(), group::name_of(""));
+        blocking(move || {
+            let mut names = Vec::new();
+            // A Java worker's own group is often named like a sink's, but has no offsets.
+            for group in cluster.group_names()? {
+                if let Some(name) = group.strip_prefix(&prefix)
+                    && !cluster.all_committed(&group)?.is_empty()
+                {
+                    names.push(name.to_owned());
+                }
+            }
+            names.sort();
+            Ok(names)
+        })
+        .await
+    }
+
+    pub async fn measure(&self, sink: &str) -> Result<Lag> {
+        let (cluster, name) = (self.0.clone(), sink.to_owned());
+        let partitions = blocking(move || {
+            let group = group::name_of(&name);
+            let committed = cluster.all_committed(&group)?;
+            let mut topics: Vec<&str> = committed.keys().map(|partition| &*partition.topic).collect();
+            topics.sort_unstable();
+            topics.dedup();
+            if topics.is_empty() {
+                return Err(Error::setup(format!("the group {group} has no offsets; name a sink that has run")));
+            }
+            of_topics(&cluster, &name, &cluster.describe_topics(&topics)?)
+        });
+        Ok(Lag::Sink { partitions: dated(&self.0, sink, partitions.await?, Duration::ZERO).await? })
+    }
 }

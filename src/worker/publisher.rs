@@ -194,7 +194,7 @@ impl<'a> Publisher<'a> {
     }
 
     pub async fn commit(&mut self, encoded: Encoded) -> Result<()> {
-        let Runner { services, id, .. } = self.runner;
+        let (Runner { services, id, .. }, began) = (self.runner, Instant::now());
         // First, so that the offsets' partition joins the transaction in the same request as the records'.
         for offset in &encoded.batch.offsets {
             services.offsets.write(&mut self.producer, &id.connector, offset)?;
@@ -212,6 +212,7 @@ impl<'a> Publisher<'a> {
         // With nothing sent there is no transaction.
         if published > 0 || !encoded.batch.offsets.is_empty() {
             self.producer.commit()?;
+            self.runner.committed(began.elapsed());
         }
         self.runner.count("published", published);
         self.runner.count("filtered", encoded.dropped_count);

@@ -155,6 +155,7 @@ impl Runner {
 
     /// Returns how long to wait before the next attempt.
     fn failed(&self, error: &Error) -> Duration {
+        self.services.monitor.meters.failed(&self.id);
         self.report(|status| {
             status.retries += 1;
             if error.class() == Class::Transient {
@@ -179,6 +180,10 @@ impl Report for Runner {
                 status.warnings.extend((status.warnings.len() < MOST_WARNINGS).then_some(warning));
             }
         });
+    }
+
+    fn committed(&self, took: Duration) {
+        self.services.monitor.meters.committed(&self.id, took);
     }
 
     fn count(&self, what: &'static str, more: usize) {

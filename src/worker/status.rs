@@ -1,6 +1,6 @@
 //! The state of each task. A worker holds those of its own tasks, and keeps the status topic equal to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -138,6 +138,26 @@ impl StatusBoard {
         };
         let ids = recorded.iter().chain(own.keys()).filter(|id| id.connector == connector);
         ids.filter_map(|id| Some((id.number, find(id)?))).collect()
+    }
+
+    /// Those of the tasks that are on this worker.
+    pub fn own(&self) -> BTreeMap<TaskId, TaskStatus> {
+        self.own.lock().iter().filter_map(|(id, record)| Some((id.clone(), record.as_ref()?.status.clone()))).collect()
+    }
+
+    /// By connector, the last word of each task.
+    pub fn all(&self) -> HashMap<String, Vec<TaskStatus>> {
+        let mut tasks = self.own();
+        for id in self.recorded() {
+            if !tasks.contains_key(&id)
+                && let Some(record) = self.in_topic(&id)
+            {
+                tasks.insert(id, record.status);
+            }
+        }
+        let mut by_connector = HashMap::<String, Vec<TaskStatus>>::new();
+        tasks.into_iter().for_each(|(id, status)| by_connector.entry(id.connector).or_default().push(status));
+        by_connector
     }
 
     /// `stop` is checked under the lock, so that a task's last word cannot overwrite its successor's first.

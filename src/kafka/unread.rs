@@ -1,0 +1,86 @@
+//! What a group has yet to read, seen from outside it. Every call blocks.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::producer::Producer;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::cluster::{Cluster, REQUEST_TIMEOUT};
+use super::contexts::Logged;
+use super::errors::classify;
+use super::{Role, group, native};
+use crate::connector::{Partition, Result};
+
+impl Cluster {
+    pub fn group_names(&self) -> Result<Vec<String>> {
+        let listed = self.producer.client().fetch_group_list(None, REQUEST_TIMEOUT * 3).map_err(classify)?;
+        Ok(listed.groups().iter().map(|group| group.name().to_owned()).collect())
+    }
+
+    /// Every offset that the group has committed. It needs no client of its own, so it is cheap to repeat.
+    pub fn all_committed(&self, group: &str) -> Result<HashMap<Partition, i64>> {
+        let listed = native::list_offsets(self.producer.client(), group, REQUEST_TIMEOUT)?;
+        Ok(listed.into_iter().filter(|(_, offset, _)| *offset >= 0).map(|(at, offset, _)| (at, offset)).collect())
+    }
+
+    pub fn committed(&self, group: &str, partitions: &[Partition]) -> Result<Vec<Option<i64>>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        // The mock broker answers only for partitions that are named.
+        if self.tuning.is_mock {
+            let committed = group::committed(self, group, partitions)?;
+            return Ok(committed.into_iter().map(|found| found.map(|found| found.offset)).collect());
+        }
+        let all = self.all_committed(group)?;
+        Ok(partitions.iter().map(|partition| all.get(partition).copied()).collect())
+    }
+
+    /// The timestamp of the first committed record from each offset on. None stands for the partition's start.
+    /// A partition is left out if it has only transaction markers there, or if its broker does not answer.
+    pub fn first_timestamps(
+        &self,
+        group: &str,
+        starts: &[(Partition, Option<i64>)],
+    ) -> Result<HashMap<Partition, i64>> {
+        let mut found = HashMap::new();
+        if starts.is_empty() {
+            return Ok(found);
+        }
+        let mut config = self.consumer_config("rowferry-lag", group);
+        config.set("enable.partition.eof", "true").set("auto.offset.reset", "earliest");
+        config.set("fetch.wait.max.ms", "10").set("queued.min.messages", "1").set("max.partition.fetch.bytes", "65536");
+        let consumer: Arc<BaseConsumer<Logged>> = self.create(Role::Consumer, &config, Logged)?;
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        // A topic at a time, since the end of a partition is reported without its topic.
+        for starts in starts.chunk_by(|(one, _), (other, _)| one.topic == other.topic) {
+            let (topic, mut list) = (&starts[0].0.topic, TopicPartitionList::new());
+            for (partition, offset) in starts {
+                let offset = offset.map_or(Offset::Beginning, Offset::Offset);
+                list.add_partition_offset(topic, partition.number, offset).map_err(classify)?;
+            }
+            consumer.assign(&list).map_err(classify)?;
+            let mut awaited: Vec<i32> = starts.iter().map(|(partition, _)| partition.number).collect();
+            while !awaited.is_empty() && Instant::now() < deadline {
+                let (number, timestamp) = match consumer.poll(Duration::from_millis(100)) {
+                    Some(Ok(message)) if message.topic() == &**topic => {
+                        (message.partition(), message.timestamp().to_millis())
+                    }
+                    Some(Err(KafkaError::PartitionEOF(number))) => (number, None),
+                    _ => continue,
+                };
+                let Some(index) = awaited.iter().position(|awaited| *awaited == number) else { continue };
+                awaited.swap_remove(index);
+                found.extend(timestamp.map(|timestamp| (Partition { topic: topic.clone(), number }, timestamp)));
+                let mut answered = TopicPartitionList::new();
+                answered.add_partition(topic, number);
+                consumer.pause(&answered).map_err(classify)?;
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,105 @@
+//! What was last measured of each connector. It is in the status topic as `reading:<name>`, for every worker to show.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::connector::Result;
+use crate::kafka::{Horizon, Log};
+use crate::worker::Stored;
+use crate::worker::lag::{Lag, LetterCounts};
+
+const READING: &str = "reading:";
+/// Any worker may write this key, to ask the one that watches the connector to measure again.
+const RECOUNT: &str = "recount:";
+/// Keeps a reading small, however many tables a connector has.
+pub const MOST_NAMES: usize = 50;
+
+/// What is not known is None.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reading {
+    /// Of the config that it was made with.
+    pub version: i64,
+    pub database_error: Option<String>,
+    pub measuring_error: Option<String>,
+    pub lag_records: Option<u64>,
+    pub lag_ms: Option<u64>,
+    pub expires_in_ms: Option<u64>,
+    pub failed_rows: u64,
+    pub dead_letters: Option<LetterCounts>,
+    /// A source's.
+    pub tables: Vec<String>,
+    pub table_count: usize,
+    pub topics: Vec<String>,
+}
+
+/// A reading of this worker's, with the figures for each table or partition.
+#[derive(Clone)]
+pub struct Own {
+    pub reading: Reading,
+    pub lag: Option<Arc<Lag>>,
+}
+
+pub struct Readings {
+    log: Arc<Log>,
+    own: Mutex<HashMap<String, Own>>,
+}
+
+impl Readings {
+    pub fn new(log: Arc<Log>) -> Self {
+        Self { log, own: Mutex::default() }
+    }
+
+    pub fn set_own(&self, own: HashMap<String, Own>) {
+        *self.own.lock() = own;
+    }
+
+    pub fn own(&self, name: &str) -> Option<Own> {
+        self.own.lock().get(name).cloned()
+    }
+
+    pub fn of(&self, stored: &Stored) -> Reading {
+        let reading = self.own(&stored.name).map(|own| own.reading).or_else(|| self.in_topic(&stored.name));
+        reading.filter(|reading| reading.version == stored.version).unwrap_or_default()
+    }
+
+    fn in_topic(&self, name: &str) -> Option<Reading> {
+        self.log.get(&format!("{READING}{name}")).ok().flatten()
+    }
+
+    pub async fn ask_for_recount(&self, name: &str) -> Result<()> {
+        self.log.put(&format!("{RECOUNT}{name}"), &true).await
+    }
+
+    /// By connector, the offset of the latest such request.
+    pub fn recounts(&self) -> HashMap<String, i64> {
+        let entries = self.log.entries::<bool>(RECOUNT).unwrap_or_default();
+        entries.into_iter().map(|entry| (entry.key[RECOUNT.len()..].to_owned(), entry.offset)).collect()
+    }
+
+    /// Writes the readings that differ from the topic's, so an idle worker writes nothing.
+    pub async fn write(&self) -> Result<()> {
+        let due: Vec<(String, Reading)> = {
+            let own = self.own.lock();
+            let changed = own.iter().filter(|(name, own)| self.in_topic(name).as_ref() != Some(&own.reading));
+            changed.map(|(name, own)| (format!("{READING}{name}"), own.reading.clone())).collect()
+        };
+        try_join_all(due.iter().map(|(key, reading)| self.log.put(key, reading))).await?;
+        self.catch_up_if(!due.is_empty()).await
+    }
+
+    pub async fn remove_unless(&self, exists: impl Fn(&str) -> bool) -> Result<()> {
+        let mut keys = [self.log.keys(READING), self.log.keys(RECOUNT)].concat();
+        keys.retain(|key| key.split_once(':').is_some_and(|(_, name)| !exists(name)));
+        try_join_all(keys.iter().map(|key| self.log.remove(key))).await?;
+        self.catch_up_if(!keys.is_empty()).await
+    }
+
+    async fn catch_up_if(&self, has_written: bool) -> Result<()> {
+        if has_written { self.log.catch_up(Horizon::Written).await } else { Ok(()) }
+    }
+}

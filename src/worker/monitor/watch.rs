@@ -1,0 +1,228 @@
+//! Measures one connector, as seldom as what its tasks report allows.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use super::job::Job;
+use super::reading::{MOST_NAMES, Reading};
+use crate::config::secrets;
+use crate::connector::{Connector, LetterState, Result};
+use crate::record::temporal;
+use crate::worker::lag::{self, Lag, LetterCounts};
+use crate::worker::removal::ToLog;
+use crate::worker::{Definition, Services, State, Stored, TargetState, TaskStatus};
+
+const BUSY: Duration = Duration::from_secs(5);
+const NOT_RUNNING: Duration = Duration::from_secs(30);
+/// A task that finds nothing to do has shown that there is no lag. This is only a net.
+const QUIET: Duration = Duration::from_secs(300);
+/// More than another worker takes to report its tasks' progress.
+const SILENT_AFTER_MS: i64 = 7000;
+const PING_PATIENCE: Duration = Duration::from_secs(4);
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Asking for a topic's retention takes a client, which a sink that keeps up is not worth.
+const EXPIRY_FROM: Duration = Duration::from_secs(10);
+
+/// What the watches of a worker share.
+pub struct Means {
+    services: Arc<Services>,
+    /// Apart, so that one kind of server that hangs holds up no other.
+    kafka_turns: Arc<Semaphore>,
+    database_turns: Arc<Semaphore>,
+    ping_turns: Arc<Semaphore>,
+    /// By connection settings, with whether it was asked for in this round.
+    pings: HashMap<String, (Job<()>, bool)>,
+}
+
+impl Means {
+    pub fn new(services: Arc<Services>) -> Self {
+        let turns = |count| Arc::new(Semaphore::new(count));
+        Self { services, kafka_turns: turns(4), database_turns: turns(4), ping_turns: turns(64), pings: HashMap::new() }
+    }
+
+    fn ping(&mut self, connection: &str, connector: &Connector, interval: Duration) -> Option<Result<()>> {
+        let (job, is_wanted) = self.pings.entry(connection.to_owned()).or_default();
+        *is_wanted = true;
+        job.collect();
+        if job.is_due(interval) {
+            let connector = connector.clone();
+            job.start(&self.ping_turns, PING_PATIENCE, async move { connector.ping().await });
+        }
+        job.latest.clone()
+    }
+
+    /// An old answer must not be taken for a new one when the database is next in doubt.
+    pub fn end_round(&mut self) {
+        self.pings.retain(|_, (_, is_wanted)| std::mem::take(is_wanted));
+    }
+}
+
+pub struct Watch {
+    pub definition: Arc<Definition>,
+    version: i64,
+    connection: String,
+    /// Its tasks' counts, when last seen.
+    counts: BTreeMap<String, u64>,
+    database_error: Option<String>,
+    lag: Job<Arc<Lag>>,
+    letters: Job<LetterCounts>,
+    /// A source's tables, each with its topic.
+    routes: Job<Vec<(String, String)>>,
+}
+
+impl Watch {
+    pub fn new(stored: &Stored, definition: Arc<Definition>) -> Self {
+        let connection: Vec<_> = stored.config.iter().filter(|(key, _)| key.starts_with("connection.")).collect();
+        Self {
+            definition,
+            version: stored.version,
+            connection: format!("{connection:?}"),
+            counts: BTreeMap::new(),
+            database_error: None,
+            lag: Job::default(),
+            letters: Job::default(),
+            routes: Job::default(),
+        }
+    }
+
+    pub fn is_for(&self, stored: &Stored, definition: &Arc<Definition>) -> bool {
+        self.version == stored.version && Arc::ptr_eq(&self.definition, definition)
+    }
+
+    pub fn outdate(&mut self) {
+        (self.lag.is_outdated, self.letters.is_outdated) = (true, true);
+    }
+
+    /// Collects what has been measured, and starts what is due. It never waits.
+    pub fn advance(&mut self, means: &mut Means, state: TargetState, tasks: &[TaskStatus]) {
+        self.lag.collect();
+        self.letters.collect();
+        self.routes.collect();
+        self.note_counts(tasks);
+        let is_running = state == TargetState::Running;
+        let is_well = is_running && is_getting_on(tasks);
+        let interval = if is_running { BUSY } else { NOT_RUNNING };
+        let ping =
+            if is_well { Some(Ok(())) } else { means.ping(&self.connection, &self.definition.connector, interval) };
+        if let Some(answer) = &ping {
+            self.database_error = answer.as_ref().err().map(|error| error.message.clone());
+        }
+        let is_up = matches!(ping, Some(Ok(())));
+        self.lag.is_outdated |= !is_well || self.lag.value().is_none_or(|lag| lag.count() > 0);
+        let lag_is_due = self.lag.is_due(if self.lag.is_outdated { interval } else { QUIET });
+        match self.definition.connector {
+            Connector::Source(_) if self.database_error.is_some() => {
+                (self.lag, self.routes) = (Job::default(), Job::default());
+            }
+            Connector::Source(_) if is_up && lag_is_due => self.measure_source(means),
+            Connector::Source(_) => {}
+            Connector::Sink(_) => {
+                if lag_is_due {
+                    self.measure_partitions(means);
+                }
+                if self.database_error.is_some() {
+                    self.letters = Job::default();
+                } else if is_up {
+                    self.count_letters_if_due(means, interval);
+                }
+            }
+        }
+    }
+
+    fn note_counts(&mut self, tasks: &[TaskStatus]) {
+        let mut counts = BTreeMap::<String, u64>::new();
+        for (what, count) in tasks.iter().flat_map(|task| &task.counts) {
+            *counts.entry(what.clone()).or_default() += count;
+        }
+        let has_changed = |what: &str| counts.get(what) != self.counts.get(what);
+        // An applied record may supersede a letter.
+        self.letters.is_outdated |= ["dead_letters", "parked", "replayed"].into_iter().any(has_changed)
+            || has_changed("applied") && self.letters.value().is_some_and(|open| open.values().any(|count| *count > 0));
+        self.lag.is_outdated |= counts != self.counts;
+        self.counts = counts;
+    }
+
+    fn measure_source(&mut self, means: &Means) {
+        let (services, definition) = (means.services.clone(), self.definition.clone());
+        if let Connector::Source(source) = definition.connector.clone()
+            && self.routes.is_due(if self.routes.value().is_some() { QUIET * 12 } else { NOT_RUNNING })
+        {
+            let context = services.context(&definition, 0, Arc::new(ToLog));
+            self.routes.start(&means.database_turns, PATIENCE, async move {
+                let blanks = source.blank_records(&context).await?;
+                Ok(blanks.into_iter().map(|(table, record)| (table, record.topic.to_string())).collect())
+            });
+        }
+        let measure = async move { lag::measure(&services, &definition).await.map(Arc::new) };
+        self.lag.start(&means.database_turns, PATIENCE, measure);
+    }
+
+    fn measure_partitions(&mut self, means: &Means) {
+        let (services, definition) = (means.services.clone(), self.definition.clone());
+        self.lag.start(&means.kafka_turns, PATIENCE, async move {
+            let cluster = services.cluster_for(&definition).await?;
+            let partitions = lag::of_partitions(&services, cluster.clone(), &definition).await?;
+            Ok(Arc::new(Lag::Sink {
+                partitions: lag::dated(&cluster, &definition.name, partitions, EXPIRY_FROM).await?,
+            }))
+        });
+    }
+
+    fn count_letters_if_due(&mut self, means: &Means, interval: Duration) {
+        let moves_by_itself = |open: &LetterCounts| {
+            [LetterState::Queued, LetterState::Retrying]
+                .iter()
+                .any(|state| open.get(state).is_some_and(|count| *count > 0))
+        };
+        let is_outdated = self.letters.is_outdated || self.letters.value().is_none_or(moves_by_itself);
+        if self.letters.is_due(if is_outdated { interval } else { QUIET }) {
+            let (services, definition) = (means.services.clone(), self.definition.clone());
+            let count = async move { services.count_dead_letters(&definition).await };
+            self.letters.start(&means.database_turns, PATIENCE, count);
+        }
+    }
+
+    pub fn lag(&self) -> Option<Arc<Lag>> {
+        self.lag.value().cloned()
+    }
+
+    pub fn reading(&self) -> Reading {
+        let lag = self.lag.value().map(|lag| &**lag);
+        let mut reading = Reading {
+            version: self.version,
+            database_error: self.database_error.as_deref().map(secrets::scrub),
+            measuring_error: self.lag.failure().or(self.letters.failure()).map(secrets::scrub),
+            lag_records: lag.map(Lag::count),
+            lag_ms: lag.map(Lag::oldest_age_ms),
+            dead_letters: self.letters.value().cloned(),
+            ..Reading::default()
+        };
+        match lag {
+            Some(Lag::Source { tables }) => reading.failed_rows = tables.iter().map(|table| table.rows_failed).sum(),
+            Some(Lag::Sink { partitions }) => {
+                reading.expires_in_ms = partitions.iter().filter_map(|one| one.expires_in_ms).min();
+                reading.topics = partitions.iter().map(|one| one.topic.clone()).collect();
+                reading.topics.dedup();
+            }
+            None => {}
+        }
+        if let Some(routes) = self.routes.value() {
+            reading.table_count = routes.len();
+            (reading.tables, reading.topics) = routes.iter().take(MOST_NAMES).cloned().unzip();
+        }
+        reading.topics.truncate(MOST_NAMES);
+        reading
+    }
+}
+
+/// Whether the tasks have just used their database with success. One that was dealt no partition never does.
+fn is_getting_on(tasks: &[TaskStatus]) -> bool {
+    let now = temporal::now_micros() / 1000;
+    let mut successes = tasks.iter().filter_map(|task| task.last_success_ms).peekable();
+    tasks.iter().all(|task| task.state == State::Running && task.trace.is_none())
+        && successes.peek().is_some()
+        && successes.all(|time| now.saturating_sub(time) < SILENT_AFTER_MS)
+}
