@@ -33,7 +33,7 @@ async fn lag_shows_waiting_rows_and_unread_records() {
     worker.publish(&source, "bin", json!({})).await;
     worker.stop_connector("out").await;
     source.run("INSERT INTO bin VALUES ('A1', 1), ('B2', 2); UPDATE p_bin SET adb_timestamp = adb_timestamp - interval '3 hours'").await;
-    let topic = worker.topic("bin").create(1).await;
+    let topic = worker.topic("bin").create_with(1, &[("retention.ms", "3600000")]).await;
     topic.send_bins([("C3", Some(3))]).await;
     worker.subscribe(&target, "bin", json!({})).await;
     worker.drain(&["in"]).await;
@@ -45,12 +45,27 @@ async fn lag_shows_waiting_rows_and_unread_records() {
     assert!(text.contains(&format!("{} public.bin 2 3 h", worker.name("out"))), "{text}");
     assert!(text.contains(&format!("{} {} 0 1 3 2", worker.name("in"), topic.name)), "{text}");
 
-    let printed = rowferry(&["lag", &worker.name("in"), "--json", "--url", &worker.url]).await.stdout;
-    let partitions = json!([{"topic": topic.name, "partition": 0, "offset": 1, "end_offset": 3, "lag": 2}]);
-    assert_eq!(
-        serde_json::from_slice::<Value>(&printed).unwrap(),
-        json!({worker.name("in"): {"type": "sink", "partitions": partitions}})
-    );
+    assert!(text.contains("SINK DEAD PARKED") && text.contains(&format!("{} 0 0", worker.name("in"))), "{text}");
+
+    let (sink, broker) = (worker.name("in"), server("KAFKA"));
+    for asked in [["--url", &worker.url], ["--bootstrap-servers", &broker]] {
+        let printed = rowferry(&[&["lag", &sink, "--json"][..], &asked].concat()).await.stdout;
+        let lag = &serde_json::from_slice::<Value>(&printed).unwrap()[&sink];
+        let figure = |name: &str| lag["partitions"][0][name].as_u64().unwrap();
+        assert_eq!((&lag["type"], &lag["partitions"][0]["topic"]), (&json!("sink"), &json!(topic.name)));
+        assert_eq!(["partition", "offset", "end_offset", "lag"].map(figure), [0, 1, 3, 2]);
+        assert_eq!(figure("oldest_age_ms") + figure("expires_in_ms"), 3_600_000);
+    }
+    for (more, expected, phrase) in [
+        (&["--max-lag", "2"][..], 0, "LAG"),
+        (&["--max-lag", "4h"], 0, "LAG"),
+        (&["--max-lag", "1"], 1, ".in is 2 records behind"),
+        (&["--max-lag", "2h", "--watch"], 1, ".out is 3 h behind"),
+        (&["--max-lag", "soon"], 2, "give a number of records"),
+    ] {
+        let (code, text) = outcome(rowferry(&[&["lag", "--url", &worker.url][..], more].concat()).await);
+        assert!(code == Some(expected) && text.contains(phrase), "{more:?}: {text}");
+    }
 }
 
 #[tokio::test]
