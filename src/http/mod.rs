@@ -1,11 +1,15 @@
 //! The REST API: Kafka Connect's, with our additions, and the built-in registry's under `/registry`.
 
 mod connectors;
+mod console;
 mod dead_letters;
 mod door;
+mod exposition;
 mod loggers;
+mod metrics;
 mod offsets;
 mod openapi;
+mod overview;
 mod plugins;
 mod registry;
 mod reply;
@@ -91,6 +95,9 @@ fn routes() -> Vec<Route> {
         xsd::routes(),
         plugins::routes(),
         loggers::routes(),
+        overview::routes(),
+        metrics::routes(),
+        console::routes(),
         openapi::routes(),
     ]
     .into_iter()
@@ -105,6 +112,7 @@ fn api() -> Router<WorkerCell> {
 
 fn router(worker: WorkerCell, access: &Access) -> Router {
     let guarded = api()
+        .merge(console::pages())
         .layer(DefaultBodyLimit::max(MOST_BODY_BYTES))
         .layer(middleware::from_fn_with_state(Arc::new(access.clone()), door::admit))
         .layer(middleware::map_response(reply::errors_as_json))

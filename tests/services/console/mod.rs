@@ -1,1 +1,4 @@
-//! Metrics, lag, and the console in a real browser.
+//! Monitoring, and the console in a real browser.
+
+mod browser;
+mod monitoring;

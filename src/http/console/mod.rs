@@ -1,0 +1,112 @@
+//! `/console`: its files, which are built into the binary. They hold no data; the pages call the API as any client does.
+
+use axum::extract::Path;
+use axum::http::{HeaderName, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Extension, Json, Router};
+use serde_json::{Value, json};
+
+use super::reply::{ApiError, Reply};
+use super::route::Route;
+use super::{VERSION, WorkerCell};
+use crate::worker::access::Right;
+
+/// Trusted types make the browser refuse any string as markup, so users' text stays text even after a slip.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+
+const HEADERS: [(HeaderName, &str); 4] = [
+    (header::CONTENT_SECURITY_POLICY, POLICY),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::REFERRER_POLICY, "same-origin"),
+    (header::CACHE_CONTROL, "no-cache"),
+];
+
+macro_rules! files {
+    ($($name:literal),+ $(,)?) => { &[$(($name, include_str!(concat!("web/", $name)))),+] };
+}
+
+const FILES: &[(&str, &str)] = files![
+    "app.js",
+    "icon.svg",
+    "index.html",
+    "lib/api.js",
+    "lib/chart.js",
+    "lib/config-editor.js",
+    "lib/controls.js",
+    "lib/dom.js",
+    "lib/format.js",
+    "lib/health.js",
+    "lib/json-text.js",
+    "lib/loading.js",
+    "lib/types.js",
+    "lib/widgets.js",
+    "pages/catalog-frame.js",
+    "pages/connector-frame.js",
+    "pages/connector-settings.js",
+    "pages/connector.js",
+    "pages/draft-cards.js",
+    "pages/draft.js",
+    "pages/flows.js",
+    "pages/letter.js",
+    "pages/letters.js",
+    "pages/new-from-json.js",
+    "pages/new-source.js",
+    "pages/overview.js",
+    "pages/publication.js",
+    "pages/publications.js",
+    "pages/publishing.js",
+    "pages/sign-in.js",
+    "pages/table-list.js",
+    "style/controls.css",
+    "style/data.css",
+    "style/layout.css",
+    "style/theme.css",
+];
+
+pub fn routes() -> Vec<Route> {
+    vec![Route::get("/whoami", whoami, "Ask whether the caller may change anything")]
+}
+
+pub fn pages() -> Router<WorkerCell> {
+    Router::new()
+        .route("/console", get(async || file("index.html")))
+        .route("/console/{*name}", get(async |Path(name): Path<String>| file(&name)))
+}
+
+async fn whoami(Extension(right): Extension<Right>) -> Json<Value> {
+    Json(json!({"may_change": right == Right::Admin, "rowferry_version": VERSION}))
+}
+
+fn file(name: &str) -> Reply<Response> {
+    let found = FILES.iter().find(|(known, _)| *known == name);
+    let (_, content) = found.ok_or_else(|| ApiError::not_found("The console has no such file."))?;
+    let media_type = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    Ok((HEADERS, [(header::CONTENT_TYPE, media_type)], *content).into_response())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::{Path, PathBuf};
+
+    use super::FILES;
+
+    fn files_in(folder: &Path) -> Vec<PathBuf> {
+        let entries = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+        entries.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+    }
+
+    #[test]
+    fn every_file_is_built_in() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/http/console/web");
+        for path in files_in(&folder) {
+            assert!(FILES.iter().any(|(name, _)| folder.join(name) == path), "add {} to FILES", path.display());
+        }
+    }
+}

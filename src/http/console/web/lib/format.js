@@ -1,0 +1,44 @@
+// Figures and times, for people. What is not known is a dash.
+
+const UNKNOWN = "–";
+const WHOLE = new Intl.NumberFormat("en");
+const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+/** @typedef {number | null | undefined} Figure */
+
+/** @param {Figure} value */
+export const count = (value) => (typeof value === "number" ? WHOLE.format(value) : UNKNOWN);
+
+/** @param {Figure} value */
+export const short = (value) => (typeof value === "number" ? SHORT.format(value) : UNKNOWN);
+
+/** @param {Figure} value */
+export const rate = (value) => `${short(value)}/s`;
+
+/**
+ * @param {number} value
+ * @param {string} noun
+ */
+export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+/** @param {Figure} millis */
+export function duration(millis) {
+  if (typeof millis !== "number") return UNKNOWN;
+  const seconds = millis / 1000;
+  if (seconds < 120) return `${seconds < 10 ? Number(seconds.toFixed(1)) : Math.round(seconds)} s`;
+  if (seconds < 7200) return `${Math.floor(seconds / 60)} min`;
+  return seconds < 172_800 ? `${Math.floor(seconds / 3600)} h` : `${Math.floor(seconds / 86_400)} d`;
+}
+
+/** @param {Figure | string} time */
+export function moment(time) {
+  const date = new Date(time ?? NaN);
+  return Number.isNaN(date.getTime()) ? String(time ?? UNKNOWN) : MOMENT.format(date);
+}
+
+/** @param {string} text */
+export const capitalized = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** @param {Figure[]} values */
+export const sum = (values) => values.reduce((/** @type {number} */ total, value) => total + (value ?? 0), 0);

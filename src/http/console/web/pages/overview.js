@@ -1,0 +1,107 @@
+// All connectors at a glance.
+
+import { get, session } from "../lib/api.js";
+import { charts } from "../lib/chart.js";
+import { input } from "../lib/controls.js";
+import { fill, h, update } from "../lib/dom.js";
+import { count, counted, duration, rate, sum } from "../lib/format.js";
+import { concerns, isInTrouble, openLetters } from "../lib/health.js";
+import { polled } from "../lib/loading.js";
+import { card, empty, heading, link, notice, tile, titled } from "../lib/widgets.js";
+import { flows } from "./flows.js";
+
+/** @import {Overview, Summary, Visit} from "../lib/types.js" */
+
+const MOST_CONCERNS = 4;
+
+/** @param {Summary[]} connectors */
+function tiles(connectors) {
+  /** @param {string} type */
+  const rateOf = (type) => rate(sum(connectors.filter((one) => one.type === type).map((one) => one.rate)));
+  const running = connectors.filter((one) => ["running", "behind"].includes(one.condition)).length;
+  const troubled = connectors.filter(isInTrouble).length;
+  const oldest = Math.max(...connectors.map((one) => one.lag_ms ?? 0));
+  const unmeasured = connectors.filter((one) => one.lag_records === null).length;
+  const letters = sum(connectors.map(openLetters));
+  const lagNote = unmeasured
+    ? `${counted(unmeasured, "connector")} not measured`
+    : oldest
+      ? `The oldest has waited ${duration(oldest)}`
+      : "Records that wait";
+  return h(
+    "div",
+    "tiles",
+    tile(
+      "Running",
+      `${running} of ${connectors.length}`,
+      troubled ? `${troubled} stalled or failed` : "None is stalled",
+      troubled > 0 && "bad",
+    ),
+    tile("Published", rateOf("source"), `Sinks apply ${rateOf("sink")}`),
+    tile("Lag", count(sum(connectors.map((one) => one.lag_records))), lagNote),
+    tile(
+      "Dead letters",
+      count(letters),
+      letters ? link("/dead-letters", "Inspect them") : "Open in all sinks",
+      letters > 0 && "warn",
+    ),
+  );
+}
+
+/** @param {Visit} visit */
+export function overviewPage({ root, signal }) {
+  /** @type {Summary[]} */
+  let connectors = [];
+  const [group, list] = [h("span"), h("div", "stack")];
+  const filter = input("", drawFlows, {
+    type: "search",
+    placeholder: "Connector, table or topic",
+    "aria-label": "Filter the flows",
+  });
+  const flowCard = card(titled("Flows", filter), list);
+  flowCard.hidden = true;
+
+  function drawFlows() {
+    const found = flows(connectors, filter.value.trim().toLowerCase());
+    update(list, found.length ? found : empty("No flow matches", "Try a shorter part of a name."));
+  }
+
+  const figures = polled(signal, 2000, async () => {
+    /** @type {Overview} */
+    const overview = await get("/overview");
+    connectors = overview.connectors.toSorted((one, other) => Number(isInTrouble(other)) - Number(isInTrouble(one)));
+    update(group, `Group ${overview.group}`);
+    flowCard.hidden = connectors.length === 0;
+    drawFlows();
+    const trouble =
+      overview.trouble &&
+      notice("bad", "This worker is cut off", overview.trouble, "Check that Kafka runs, and the worker's log.");
+    if (connectors.length === 0) {
+      const start = session.mayChange && link("/new", "New connector", "button primary");
+      return [
+        trouble,
+        card(
+          null,
+          empty(
+            "No connectors yet",
+            "A source carries a table's changes to a topic, and a sink applies them to another table.",
+            start,
+          ),
+        ),
+      ];
+    }
+    const all = connectors.flatMap(concerns);
+    return [
+      trouble,
+      ...all.slice(0, MOST_CONCERNS),
+      all.length > MOST_CONCERNS &&
+        h("p", "muted", `And ${all.length - MOST_CONCERNS} more. Each connector's page has its own.`),
+      tiles(connectors),
+      charts([
+        { name: "Sources", points: overview.history.sources },
+        { name: "Sinks", points: overview.history.sinks },
+      ]),
+    ];
+  });
+  fill(root, heading("Overview", group), figures.element, flowCard);
+}

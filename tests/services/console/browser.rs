@@ -1,0 +1,63 @@
+//! Each test sets a scene, lets a script in `tests/browser` use the console in Chromium, and checks the databases.
+
+use serde_json::{Value, json};
+
+use crate::rig::{Db, Kind, Worker, merged, repository, until};
+
+async fn browse(worker: &Worker, script: &str, facts: Value) {
+    let output = tokio::process::Command::new(repository("scripts/services/node"))
+        .args(["run", "node"])
+        .arg(repository("tests/browser").join(script))
+        .arg(merged(json!({"url": worker.url}), facts).to_string())
+        .kill_on_drop(true)
+        .output()
+        .await
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+#[tokio::test]
+async fn tables_are_published_filtered_and_made_a_parent_and_child_connector() {
+    let db = Db::new(Kind::Postgres, &std::fs::read_to_string(repository("connectors/shop.sql")).unwrap()).await;
+    db.run(
+        r#"CREATE TABLE tab1 (id int PRIMARY KEY); CREATE TABLE tab100 (id int PRIMARY KEY);
+           CREATE TABLE "<img src=x>" (id int PRIMARY KEY);
+           INSERT INTO orders VALUES (1, 'Ada', 'new', 5); INSERT INTO order_lines VALUES (1, 1, 'oar', 2), (1, 2, 'bell', 1)"#,
+    )
+    .await;
+    let mut worker = Worker::prepare(&format!("databases.shop.url={}", db.url));
+    worker.resume().await;
+    browse(&worker, "publish.js", json!({"connector": worker.name("out"), "topic": worker.name("orders")})).await;
+
+    let tables = "SELECT tablename::text FROM pg_tables WHERE tablename LIKE 'p\\_tab%'";
+    assert_eq!(db.rows(tables).await, ["p_tab100"]);
+    let record = &worker.topic("orders").until_count(1).await[0].value;
+    let items: Vec<&Value> = record["lines"].as_array().unwrap().iter().map(|line| &line["item"]).collect();
+    assert_eq!((items, record.get("placed")), (vec![&json!("bell"), &json!("oar")], None));
+}
+
+#[tokio::test]
+async fn an_administrator_repairs_a_dead_letter_that_a_reader_may_only_see() {
+    const COLUMNS: &str = "id bigint PRIMARY KEY, note text, total numeric(30, 4), qty int";
+    let source = Db::new(Kind::Postgres, &format!("CREATE TABLE item ({COLUMNS})")).await;
+    let target = Db::new(Kind::Postgres, &format!("CREATE TABLE item ({COLUMNS} CHECK (qty >= 0))")).await;
+    source.run("INSERT INTO item VALUES (9007199254740993, '<img src=x> \"}', 12345678901234567890123.4567, -1)").await;
+    let mut worker =
+        Worker::prepare("listeners.admin.users=ops:pässword\nlisteners.readonly.tokens=a-token-that-only-reads");
+    let mut headers = reqwest::header::HeaderMap::new();
+    headers.insert("authorization", "Basic b3BzOnDDpHNzd29yZA==".parse().unwrap());
+    worker.http = reqwest::Client::builder().no_proxy().default_headers(headers).build().unwrap();
+    worker.resume().await;
+    worker.publish(&source, "item", json!({})).await;
+    worker.subscribe(&target, "item", json!({})).await;
+    let letters = async || worker.get(&worker.path("in", "/dead-letters")).await["letters"].clone();
+    until("a dead letter", letters, |letters| letters[0].is_object()).await;
+
+    let foreign = worker.request("PUT", &worker.path("in", "/pause")).header("origin", "http://localhost:1");
+    assert_eq!(Worker::send(foreign).await.0, 403);
+    browse(&worker, "repair.js", json!({"sink": worker.name("in")})).await;
+
+    let row = "SELECT concat_ws(' ', id, total, qty) FROM item";
+    assert_eq!(target.rows(row).await, ["9007199254740993 12345678901234567890123.4567 7"]);
+    assert_eq!(worker.get(&worker.path("in", "/config")).await["threads"], "2");
+}
