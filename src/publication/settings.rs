@@ -295,7 +295,7 @@ fn read_override(
     let config = TableConfig::read(reader, &[&prefix, ""], database);
     let is_listed = |table: &TableRef| {
         settings.is_none_or(|settings| {
-            settings.tables.iter().any(|listed| super::wildcards::is_like(&listed.name, &table.name.text))
+            settings.tables.iter().any(|listed| crate::sql::is_like(&listed.name, &table.name.text))
         })
     };
     let table = TableRef::parse(name).ok().filter(is_listed);

@@ -22,12 +22,27 @@ use crate::connector::{
     Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext,
 };
 use crate::record::{Op, Record, Value};
-use crate::sql::Purpose;
+use crate::sql::{Database, Purpose};
 pub const PLUGIN: Plugin = Plugin {
     class: "QuerySource",
     direction: Direction::Source,
     configure: |reader| Some(Connector::Source(Arc::new(QuerySource(Arc::new(Config::read(reader)?))))),
 };
+
+/// For each table or query, the record of a row of nulls.
+pub async fn blank_records(
+    database: &Database,
+    configs: &[Arc<Config>],
+    context: &TaskContext,
+) -> Result<Vec<(String, Record)>> {
+    let (mut session, mut blanks) = (database.connect(Purpose::Query).await?, Vec::new());
+    for (config, listed) in Config::feeds(configs) {
+        let mut feed = feed::Feed::open(&mut session, config, context, listed).await?;
+        let nulls = vec![Value::Null; feed.table.columns.len()];
+        blanks.push((feed.table.name.to_string(), feed.record(&session, Op::Insert, nulls)?));
+    }
+    Ok(blanks)
+}
 
 struct QuerySource(Arc<Config>);
 
@@ -38,14 +53,7 @@ impl SourceConnector for QuerySource {
     }
 
     async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>> {
-        let (config, mut blanks) = (&self.0, Vec::new());
-        let mut session = config.database.connect(Purpose::Query).await?;
-        for listed in config.settings.tables.iter().map(Some).chain(config.query.as_ref().map(|_| None)) {
-            let mut feed = feed::Feed::open(&mut session, config, context, listed).await?;
-            let nulls = vec![Value::Null; feed.table.columns.len()];
-            blanks.push((feed.table.name.to_string(), feed.record(&session, Op::Insert, nulls)?));
-        }
-        Ok(blanks)
+        blank_records(&self.0.database, std::slice::from_ref(&self.0), context).await
     }
 
     async fn ping(&self) -> Result<()> {

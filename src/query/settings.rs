@@ -108,6 +108,16 @@ impl Config {
         Some(config)
     }
 
+    /// Each table of each config, and none for its query.
+    pub fn feeds(configs: &[Arc<Self>]) -> Vec<(&Arc<Self>, Option<&TableRef>)> {
+        let mut feeds = Vec::new();
+        for config in configs {
+            let tables = config.settings.tables.iter().map(Some).chain(config.query.as_ref().map(|_| None));
+            feeds.extend(tables.map(|listed| (config, listed)));
+        }
+        feeds
+    }
+
     fn check_statements(&self, reader: &mut Reader) {
         match (&self.method, &self.query) {
             (Method::PostQuery(post), _) if post.binds().next().is_none() && !self.settings.allow_unbound => reader.refuse(

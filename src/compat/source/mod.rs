@@ -62,29 +62,38 @@ struct JdbcSource {
 
 impl JdbcSource {
     async fn tables(&self) -> Result<Vec<Table>> {
+        if self.base.query.is_some() {
+            return Ok(Vec::new());
+        }
         tables::find(&mut self.base.database.connect(Purpose::Query).await?, &self.settings).await
     }
 
-    fn disguised(&self, offsets: &[Offset]) -> query::Config {
+    /// A config for each table, or the one for the query.
+    fn configs(&self, tables: &[Table], offsets: &[Offset]) -> Result<Vec<Arc<query::Config>>> {
         let keeps_spelling = self.base.database.dialect.is_dynamically_typed();
         let guise = JdbcGuise { settings: self.settings.clone(), stored: offsets.to_vec(), keeps_spelling };
-        query::Config { guise: Some(Arc::new(guise)), ..self.base.clone() }
+        let base = query::Config { guise: Some(Arc::new(guise)), ..self.base.clone() };
+        let of_table = |table: &Table| {
+            let mut config = base.clone();
+            config.settings.tables = vec![TableRef::from(&table.name)];
+            (config.settings.incrementing_column, config.settings.timestamp_columns) =
+                tables::cursor_columns(&self.settings, table)?;
+            Ok(Arc::new(config))
+        };
+        match (&base.query, tables) {
+            (Some(_), _) => Ok(vec![Arc::new(base)]),
+            (None, []) => {
+                Err(Error::setup("no table is chosen; check the lists of tables, schema.pattern and table.types"))
+            }
+            (None, _) => tables.iter().map(of_table).collect(),
+        }
     }
 }
 
 #[async_trait]
 impl SourceConnector for JdbcSource {
     async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>> {
-        let base = self.disguised(&offsets);
-        if base.query.is_some() {
-            return Ok(Box::new(
-                query::Task::start(&base.database.clone(), &[Arc::new(base)], context, &offsets).await?,
-            ));
-        }
-        let (tables, mut configs) = (self.tables().await?, Vec::new());
-        if tables.is_empty() {
-            return Err(Error::setup("no table is chosen; check the lists of tables, schema.pattern and table.types"));
-        }
+        let tables = self.tables().await?;
         for listed in &self.settings.common.whitelist {
             if tables.iter().all(|table| !table.name.name.eq_ignore_ascii_case(&listed.name.text)) {
                 context
@@ -92,15 +101,13 @@ impl SourceConnector for JdbcSource {
                     .warn(format!("table.whitelist names {listed}, which is missing or is not of one of table.types"));
             }
         }
-        for table in &tables {
-            let mut config = base.clone();
-            config.settings.tables = vec![TableRef::from(&table.name)];
-            (config.settings.incrementing_column, config.settings.timestamp_columns) =
-                tables::cursor_columns(&self.settings, table)?;
-            configs.push(Arc::new(config));
-        }
-        let task = query::Task::start(&base.database, &configs, context, &offsets).await?;
+        let task =
+            query::Task::start(&self.base.database, &self.configs(&tables, &offsets)?, context, &offsets).await?;
         Ok(Box::new(Watching { task, source: self.clone(), names: names_of(tables), looked: Instant::now() }))
+    }
+
+    async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>> {
+        query::blank_records(&self.base.database, &self.configs(&self.tables().await?, &[])?, context).await
     }
 
     /// It installs no capture.
