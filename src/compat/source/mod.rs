@@ -110,6 +110,10 @@ impl SourceConnector for JdbcSource {
         query::blank_records(&self.base.database, &self.configs(&self.tables().await?, &[])?, context).await
     }
 
+    async fn ping(&self) -> Result<()> {
+        self.base.database.connect(Purpose::Query).await.map(drop)
+    }
+
     /// It installs no capture.
     async fn purge(&self, _context: &TaskContext, _force: bool) -> Result<Purged> {
         Ok(Purged::Done)
