@@ -111,9 +111,8 @@ async fn a_database_that_hangs_or_stops_shows_for_idle_connectors() {
             until_summary(&worker, connector, |one| one["condition"] == "running" && one["lag_records"] == 0).await;
         }
         proxy.set(link);
-        let began = std::time::Instant::now();
+
         until_samples(&worker, &[r#"rowferry_database_up@out"} 0"#, r#"rowferry_database_up@in"} 0"#]).await;
-        eprintln!("TIMED {link:?} {:?}", began.elapsed());
         let overview = worker.get("/overview").await;
         assert_eq!(overview["connectors"].as_array().unwrap().len(), 2);
         for one in overview["connectors"].as_array().unwrap() {
