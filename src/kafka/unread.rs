@@ -13,7 +13,7 @@ use super::cluster::{Cluster, REQUEST_TIMEOUT};
 use super::contexts::Logged;
 use super::errors::classify;
 use super::{Role, group, native};
-use crate::connector::{Partition, Result};
+use crate::connector::{Fault, Partition, Result};
 
 impl Cluster {
     pub fn group_names(&self) -> Result<Vec<String>> {
@@ -41,7 +41,7 @@ impl Cluster {
     }
 
     /// The timestamp of the first committed record from each offset on. None stands for the partition's start.
-    /// A partition is left out if it has only transaction markers there, or if its broker does not answer.
+    /// A partition is left out if it has only transaction markers there.
     pub fn first_timestamps(
         &self,
         group: &str,
@@ -55,7 +55,7 @@ impl Cluster {
         config.set("enable.partition.eof", "true").set("auto.offset.reset", "earliest");
         config.set("fetch.wait.max.ms", "10").set("queued.min.messages", "1").set("max.partition.fetch.bytes", "65536");
         let consumer: Arc<BaseConsumer<Logged>> = self.create(Role::Consumer, &config, Logged)?;
-        let deadline = Instant::now() + REQUEST_TIMEOUT;
+
         // A topic at a time, since the end of a partition is reported without its topic.
         for starts in starts.chunk_by(|(one, _), (other, _)| one.topic == other.topic) {
             let (topic, mut list) = (&starts[0].0.topic, TopicPartitionList::new());
@@ -65,7 +65,11 @@ impl Cluster {
             }
             consumer.assign(&list).map_err(classify)?;
             let mut awaited: Vec<i32> = starts.iter().map(|(partition, _)| partition.number).collect();
-            while !awaited.is_empty() && Instant::now() < deadline {
+            let deadline = Instant::now() + REQUEST_TIMEOUT;
+            while !awaited.is_empty() {
+                if Instant::now() > deadline {
+                    return Err(Fault::Timeout.error(format!("Kafka did not send the first unread record of {topic}; check its brokers, and the right to read it")));
+                }
                 let (number, timestamp) = match consumer.poll(Duration::from_millis(100)) {
                     Some(Ok(message)) if message.topic() == &**topic => {
                         (message.partition(), message.timestamp().to_millis())

@@ -1,4 +1,4 @@
-// A reader finds a dead letter. An administrator corrects it, and then edits and pauses its sink.
+// A reader finds a dead letter. An administrator corrects it, discards another, and edits and pauses the sink.
 
 import assert from "node:assert/strict";
 import { control, facts, inConsole, press, see } from "./browser.js";
@@ -22,10 +22,10 @@ async function findAsReader(page) {
   await see(page, "does not know these credentials");
   await signIn(page, "", "a-token-that-only-reads");
   await see(page, "Read only");
-  await press(page, "link", "1 dead letter");
+  await press(page, "link", "2 dead letters");
   await page.getByRole("button", { name: "Show" }).waitFor();
   assert.equal(await page.getByRole("button", { name: /Replay|Discard|Pause|Delete/ }).count(), 0);
-  await press(page, "link", "No. 1");
+  await page.getByRole("row", { name: "9007199254740993" }).getByRole("link").click();
   assert.equal(await control(page, "Value").isEditable(), false);
   await press(page, "button", "Sign out");
 }
@@ -46,6 +46,8 @@ async function repair(page) {
   await press(page, "button", "Replay");
   await see(page, "1 applied");
   await press(page, "link", `All of ${facts.sink}`);
+  await press(page, "button", "Discard");
+  await press(page.getByRole("dialog", { name: "Discard 1 waiting letter?" }), "button", "Discard");
   await see(page, "No open dead letters");
 }
 

@@ -41,7 +41,7 @@ async fn an_administrator_repairs_a_dead_letter_that_a_reader_may_only_see() {
     const COLUMNS: &str = "id bigint PRIMARY KEY, note text, total numeric(30, 4), qty int";
     let source = Db::new(Kind::Postgres, &format!("CREATE TABLE item ({COLUMNS})")).await;
     let target = Db::new(Kind::Postgres, &format!("CREATE TABLE item ({COLUMNS} CHECK (qty >= 0))")).await;
-    source.run("INSERT INTO item VALUES (9007199254740993, '<img src=x> \"}', 12345678901234567890123.4567, -1)").await;
+    source.run("INSERT INTO item VALUES (9007199254740993, '<img src=x> \"}', 12345678901234567890123.4567, -1), (2, '', 0, -2)").await;
     let mut worker =
         Worker::prepare("listeners.admin.users=ops:pässword\nlisteners.readonly.tokens=a-token-that-only-reads");
     let mut headers = reqwest::header::HeaderMap::new();
@@ -51,7 +51,7 @@ async fn an_administrator_repairs_a_dead_letter_that_a_reader_may_only_see() {
     worker.publish(&source, "item", json!({})).await;
     worker.subscribe(&target, "item", json!({})).await;
     let letters = async || worker.get(&worker.path("in", "/dead-letters")).await["letters"].clone();
-    until("a dead letter", letters, |letters| letters[0].is_object()).await;
+    until("the dead letters", letters, |letters| letters[1].is_object()).await;
 
     let foreign = worker.request("PUT", &worker.path("in", "/pause")).header("origin", "http://localhost:1");
     assert_eq!(Worker::send(foreign).await.0, 403);

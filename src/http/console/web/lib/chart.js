@@ -58,7 +58,9 @@ function chart(title, series, measure, format) {
     [0, HEIGHT / 2, HEIGHT].map((y) => svg("line", { x1: 0, x2: WIDTH, y1: y, y2: y })),
     series.map((one, index) => svg("path", { class: `series-${index}`, d: outline(one.points) })),
   );
-  const legend = series.map((one, index) => series.length > 1 && h("span", `toned small series-${index}`, one.name));
+  const legend = series.map(
+    (one, index) => series.length > 1 && h("span", `legend muted small series-${index}`, one.name),
+  );
   return h(
     "figure",
     "card chart",

@@ -6,7 +6,11 @@ import { link, notice, toneOf } from "./widgets.js";
 
 /** @import {Summary} from "./types.js" */
 
-const EXPIRY_WARNING_MS = 86_400_000;
+/** A topic may keep its records only briefly, so it takes an old record as well. */
+const [EXPIRY_WARNING_MS, OLD_MS] = [6 * 3_600_000, 60_000];
+
+/** @param {string} text */
+const sentence = (text) => capitalized(text).replace(/[^.?!]$/, "$&.");
 
 /** @param {Summary} connector */
 export const openLetters = (connector) => connector.dead_letters && sum(Object.values(connector.dead_letters));
@@ -28,12 +32,13 @@ export function concerns(connector) {
       notice(
         toneOf(condition),
         title(condition === "failed" ? "has failed" : `is ${condition}`),
-        capitalized(reason),
+        sentence(reason),
         remedy,
       ),
-    !reason && unmeasured && notice("warn", title("cannot be measured"), capitalized(unmeasured)),
+    !reason && unmeasured && notice("warn", title("cannot be measured"), sentence(unmeasured)),
     expiry !== null &&
       expiry < EXPIRY_WARNING_MS &&
+      (connector.lag_ms ?? 0) > Math.min(OLD_MS, expiry) &&
       notice(
         "bad",
         title("may lose records"),

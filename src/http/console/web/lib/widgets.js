@@ -37,7 +37,7 @@ export function heading(title, subtitle, ...actions) {
   return h(
     "div",
     "row spread",
-    h("div", "", h("h1", "", title), h("div", "row muted", subtitle)),
+    h("div", "", h("h1", "", title), h("div", "row subtitle", subtitle)),
     h("div", "row", ...actions),
   );
 }

@@ -52,7 +52,7 @@ function station(connector) {
       "row measures small muted",
       link(path`/connectors/${name}`, name),
       h("span", "", rate(connector.rate)),
-      h("span", "", `Lag ${count(lag)}`, lag !== null && ` · ${duration(age)}`),
+      h("span", "", lag === null ? "Lag not known" : `Lag ${count(lag)} (${duration(age)})`),
       letters > 0 && link(path`/dead-letters/${name}`, counted(letters, "dead letter"), "toned warn"),
     ),
   );

@@ -65,6 +65,8 @@ export function lettersPage({ root, names: [name], signal }) {
   const filter = { state: "open", error: "", key: "" };
   /** Where each page up to the present one starts. */
   let starts = [0];
+  /** Counting is costly, so it is repeated only while a replay runs. */
+  let followUp = 0;
 
   const refresh = () => Promise.all([causes.refresh(), letters.refresh()]);
 
@@ -77,14 +79,19 @@ export function lettersPage({ root, names: [name], signal }) {
       verb === "Replay"
         ? "They are queued, and the sink applies them in order. Those that fail again stay open."
         : "Their changes are never applied. Records that are parked behind them go on.";
-    const content = [h("p", "", h("code", "long", group.cause)), h("p", "", effect)];
+    const choice = { error: group.cause, state: group.state };
     async function work() {
-      const choice = { error: group.cause, state: group.state };
       toast(`${outcome(await workThrough(`${address}/${verb.toLowerCase()}`, choice))}.`);
       await refresh();
     }
-    const title = `${verb} the ${group.state} letters with this error?`;
-    return button(verb, () => ask(title, content, verb, work), { class: verb === "Discard" && "danger" });
+    // The filter also finds any cause that has this one inside it, so the question names all that it finds.
+    async function confirm() {
+      /** @type {{causes: Cause[]}} */
+      const { causes: found } = await get(`${address}/causes${query(choice)}`);
+      const title = `${verb} ${counted(sum(found.map((one) => one.count)), `${group.state} letter`)}?`;
+      ask(title, [...found.map((one) => h("code", "long", one.cause)), h("p", "", effect)], verb, work);
+    }
+    return button(verb, confirm, { class: verb === "Discard" && "danger" });
   }
 
   /** @param {Cause} group */
@@ -105,7 +112,8 @@ export function lettersPage({ root, names: [name], signal }) {
       if (groups.length === 0)
         return empty("No open dead letters", "Every record was applied, or has been dealt with.");
       const queued = sum(groups.filter((group) => group.state === "queued").map((group) => group.count));
-      if (queued > 0) setTimeout(() => signal.aborted || refresh(), 2000);
+      clearTimeout(followUp);
+      if (queued > 0) followUp = setTimeout(() => signal.aborted || refresh(), 2000);
       return [
         table(groups, [
           { title: "Cause", style: "long", cell: (group) => group.cause },

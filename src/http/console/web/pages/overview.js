@@ -55,7 +55,7 @@ export function overviewPage({ root, signal }) {
   const [group, list] = [h("span"), h("div", "stack")];
   const filter = input("", drawFlows, {
     type: "search",
-    placeholder: "Connector, table or topic",
+    placeholder: "Filter by name",
     "aria-label": "Filter the flows",
   });
   const flowCard = card(titled("Flows", filter), list);
