@@ -21,6 +21,7 @@ mod publication;
 mod query;
 mod subscription;
 
+mod catalog;
 mod registry;
 
 mod worker;

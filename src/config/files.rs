@@ -27,7 +27,7 @@ pub fn read_text(path: &Path) -> Result<String, String> {
     read_bytes(path).map(|bytes| decode(&bytes))
 }
 
-fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let fallback = if std::str::from_utf8(bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
     fallback.decode(bytes).0.into_owned()
 }

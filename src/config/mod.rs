@@ -1,5 +1,6 @@
 //! Turns string maps into typed settings. Each key is declared once, with [`settings!`].
 
+mod databases;
 mod declare;
 pub mod files;
 pub mod key_stores;
@@ -13,6 +14,7 @@ pub mod secrets;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use databases::{NamedDatabase, NamedDatabases};
 pub(crate) use declare::settings;
 pub use declare::{Declaration, Settings};
 pub(crate) use parse::choice;

@@ -2,7 +2,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{AllowedPaths, Declaration, Parse, Problem, Problems, Properties};
+use super::{AllowedPaths, Declaration, NamedDatabase, NamedDatabases, Parse, Problem, Problems, Properties};
 
 /// A setting that was asked for, under its whole key.
 pub struct Asked {
@@ -20,11 +20,19 @@ pub struct Reader<'a> {
     problems: Vec<Problem>,
     allowed_paths: Option<&'a AllowedPaths>,
     asked: Option<&'a RefCell<Vec<Asked>>>,
+    databases: Option<&'a NamedDatabases>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(properties: &'a Properties) -> Self {
-        Self { properties, known: BTreeSet::new(), problems: Vec::new(), allowed_paths: None, asked: None }
+        Self {
+            properties,
+            known: BTreeSet::new(),
+            problems: Vec::new(),
+            allowed_paths: None,
+            asked: None,
+            databases: None,
+        }
     }
 
     /// For a config that comes from outside.
@@ -35,6 +43,15 @@ impl<'a> Reader<'a> {
     /// Adds each declared setting to `asked` as it is read.
     pub fn noting(self, asked: &'a RefCell<Vec<Asked>>) -> Self {
         Self { asked: Some(asked), ..self }
+    }
+
+    /// For a config that may have `connection.name`.
+    pub fn knowing(self, databases: &'a NamedDatabases) -> Self {
+        Self { databases: Some(databases), ..self }
+    }
+
+    pub fn database(&self, name: &str) -> Result<&'a NamedDatabase, String> {
+        self.databases.ok_or_else(|| "only a worker has named databases; set connection.url".to_owned())?.get(name)
     }
 
     /// Whether this config may name the file.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use error::{Class, Error, Fault, Result};
 pub use letters::{Cause, DeadLetters, Letter, LetterFilter, LetterState, OpenedLetter, Replay, ReplayFailure, Tally};
 pub use sink::{Claim, Decoded, Message, Partition, Sink, SinkBatch, SinkConnector, SinkHost, SinkRecord, Start};
-pub use source::{Backlog, Offset, Purged, Source, SourceBatch, SourceConnector, idle_pause};
+pub use source::{Backlog, Offset, Purged, Source, SourceBatch, SourceConnector, Unpublished, idle_pause};
 
 use crate::config::Reader;
 

@@ -14,6 +14,9 @@ pub trait SinkConnector: Send + Sync {
     /// Cautions for whoever registers the connector. It changes nothing.
     async fn advise(&self) -> Result<Vec<String>>;
 
+    /// Each right that its account lacks, as a sentence. It changes nothing.
+    async fn missing_rights(&self) -> Result<Vec<String>>;
+
     /// The statements that create all that the sink would create for itself. It changes nothing.
     async fn setup_sql(&self) -> Result<Vec<String>>;
 

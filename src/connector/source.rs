@@ -26,6 +26,27 @@ pub trait SourceConnector: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Each right that its account lacks, as a sentence. It changes nothing.
+    async fn missing_rights(&self, context: &TaskContext) -> Result<Vec<String>>;
+
+    /// All that it reads outside its database's publications. It changes nothing.
+    async fn unpublished(&self) -> Result<Vec<Unpublished>>;
+
+    /// The DDL that it would run if it started now. It changes nothing.
+    async fn setup_sql(&self, _context: &TaskContext) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether it has the capture of a table that has been unpublished.
+    async fn has_withdrawn(&self, _context: &TaskContext) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Removes those captures. No task is running.
+    async fn remove_withdrawn(&self, _context: &TaskContext) -> Result<()> {
+        Ok(())
+    }
+
     /// Each table's name, with the record of an insert of nulls, which shows its schemas. It changes nothing.
     async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>>;
 
@@ -84,6 +105,23 @@ pub struct Backlog {
     pub rows_waiting: u64,
     pub oldest_age_ms: Option<u64>,
     pub rows_failed: u64,
+}
+
+/// Something that a source reads, and that `require.publication` forbids.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unpublished {
+    pub setting: &'static str,
+    /// Equal in two configs that read the same.
+    pub identity: String,
+    /// With the remedy.
+    pub reason: String,
+}
+
+impl Unpublished {
+    pub fn table(database: &str, table: &str) -> Self {
+        let reason = format!("{table} is not published; publish it with `rowferry publications add`");
+        Self { setting: "tables", identity: format!("{database} {table}"), reason }
+    }
 }
 
 #[derive(Clone, Debug)]

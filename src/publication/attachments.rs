@@ -6,7 +6,7 @@ use super::children::ChildTable;
 use super::mutex::{Attachment, CaptureState};
 use super::selection::Selected;
 use crate::connector::{Error, Fault, Result};
-use crate::sql::{Link, Script, Session, Table, TriggerNames, TriggerSpec, WatchSpec};
+use crate::sql::{Dialect, Link, Script, Session, Table, TriggerNames, TriggerSpec, WatchSpec};
 
 /// How one wanted set compares with what is there.
 pub struct Wanted {
@@ -34,6 +34,16 @@ impl Spec<'_> {
         match self {
             Self::Own(spec) => spec.source,
             Self::Watch(watch) => watch.table(),
+        }
+    }
+
+    fn attachment(&self, script: Script) -> Attachment {
+        Attachment {
+            table: self.table().name.clone(),
+            names: self.names().clone(),
+            digest: script.digest(),
+            circumstances: circumstances(self, &script),
+            triggers: script.triggers,
         }
     }
 
@@ -89,8 +99,9 @@ pub async fn survey(
     for spec in specs(selected, root)? {
         let stored = state.attachments.get(&spec.names().tag);
         let present = session.dialect.capture().triggers_on(session, &spec.table().name).await?;
-        let was_missing =
-            stored.is_some_and(|stored| stored.triggers.iter().any(|name| !present.contains(&name.as_str().into())));
+        let was_missing = stored
+            .is_some_and(|stored| stored.triggers.iter().any(|name| !present.contains(&name.as_str().into())))
+            && !(state.is_provided && session.dialect.capture().hides_triggers(session, &spec.table().name).await?);
         let script = spec.script(session).await?;
         let is_current = !was_missing && stored.is_some_and(|stored| stored.digest == script.digest());
         let is_news =
@@ -127,23 +138,45 @@ pub async fn bring_in_line(
             .await
             .map_err(|error| error.context(format_args!("cannot install the triggers on {table}")))?;
         tracing::info!(table = ?table.to_string(), publishing_table = ?selected.publishing.to_string(), "installed the triggers");
-        state.attachments.insert(
-            names.tag.clone(),
-            Attachment {
-                table,
-                names,
-                digest: script.digest(),
-                circumstances: circumstances(spec, &script),
-                triggers: script.triggers,
-            },
-        );
+        state.attachments.insert(names.tag, spec.attachment(script));
     }
-    let unwanted: Vec<_> =
-        state.attachments.extract_if(.., |tag, _| specs.iter().all(|spec| spec.names().tag != *tag)).collect();
-    for (_, old) in unwanted {
-        session.run_all(&session.dialect.capture().removal_script(&old.table, &old.names)).await?;
+    session.run_all(&remove_unwanted(session.dialect, &specs, state)).await
+}
+
+/// What [`bring_in_line`] would run, for a script that has a transaction around it where DDL can be undone.
+pub async fn statements(
+    session: &mut Session,
+    selected: &Selected,
+    root: &TriggerSpec<'_>,
+    wanted: Vec<Wanted>,
+    state: &mut CaptureState,
+) -> Result<Vec<String>> {
+    let (specs, dialect, mut statements) = (specs(selected, root)?, session.dialect, Vec::new());
+    for (spec, _) in specs.iter().zip(wanted).filter(|(_, wanted)| !wanted.is_current) {
+        let (table, names, script) = (&spec.table().name, spec.names(), spec.script(session).await?);
+        let renamed = state.attachments.get(&names.tag).map(|old| &old.names).filter(|old| *old != names);
+        let locks = (!script.is_safe_unlocked || renamed.is_some())
+            && !dialect.administration().script_style().has_transactional_ddl;
+        statements.extend(locks.then(|| dialect.capture().begin_exclusive(table, &names.publishing)));
+        statements.extend(script.statements.iter().cloned());
+        statements.extend(renamed.into_iter().flat_map(|old| dialect.capture().removal_script(table, old)));
+        statements.extend(locks.then(|| dialect.capture().end_exclusive()));
+        state.attachments.insert(names.tag.clone(), spec.attachment(script));
     }
-    Ok(())
+    statements.extend(remove_unwanted(dialect, &specs, state));
+    Ok(statements)
+}
+
+fn remove_unwanted(dialect: &dyn Dialect, specs: &[Spec], state: &mut CaptureState) -> Vec<String> {
+    let unwanted = state.attachments.extract_if(.., |tag, _| specs.iter().all(|spec| spec.names().tag != *tag));
+    unwanted.flat_map(|(_, old)| dialect.capture().removal_script(&old.table, &old.names)).collect()
+}
+
+/// Whether the table's own triggers are as they were left.
+pub async fn is_on(session: &mut Session, state: &CaptureState) -> Result<bool> {
+    let Some(own) = state.attachments.get("") else { return Ok(false) };
+    let present = session.dialect.capture().triggers_on(session, &own.table).await?;
+    Ok(own.triggers.iter().all(|name| present.contains(&name.as_str().into())))
 }
 
 async fn replace(session: &mut Session, spec: &Spec<'_>, renamed_from: Option<&TriggerNames>) -> Result<Script> {

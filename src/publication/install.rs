@@ -13,7 +13,8 @@ use super::share::Buckets;
 use crate::connector::{Error, Fault, Result, TaskContext};
 use crate::record::Type;
 use crate::sql::{
-    Column, Dialect, Opcode, PublishingLayout, Session, Slot, TableRef, TriggerNames, TriggerSpec, adb, ddl, shorten,
+    Column, Dialect, Opcode, PublishingLayout, Right, Session, Slot, TableRef, TriggerNames, TriggerSpec, adb, ddl,
+    shorten,
 };
 
 pub struct Installed {
@@ -37,9 +38,13 @@ impl Installer<'_> {
         let Self { context, selected, .. } = self;
         let mut claim = Claim::take(session, context, &self.settings.mutex_table.0, selected).await?;
         let (mut state, wanted) = self.plan(session, &claim.state).await?;
+        if claim.state.is_provided && !state.is_provided {
+            self.check_may_rebuild(session).await?;
+        }
         claim.save(session, state.clone()).await?;
         if !selected.settings().is_manual() {
-            self.provide_publishing_table(session, &mut state).await?;
+            let steps = publishing_table_steps(session, selected, &mut state).await?;
+            run_steps(session, steps).await?;
             let spec = trigger_spec(selected, &claim.state, self.notifies());
             attachments::bring_in_line(session, selected, &spec, wanted, &mut state).await?;
             claim.save(session, state).await?;
@@ -77,12 +82,26 @@ impl Installer<'_> {
         )))
     }
 
-    fn notifies(&self) -> bool {
+    /// Before anything is stored, so that an administrator's capture serves again once the settings fit it.
+    async fn check_may_rebuild(&self, session: &mut Session) -> Result<()> {
+        let Selected { table, publishing, .. } = self.selected;
+        let on_table = session.missing_rights(&table.name, &[Right::Trigger]).await?;
+        match on_table.or(session.missing_rights(publishing, &[Right::Alter]).await?) {
+            None => Ok(()),
+            Some(missing) => Err(Error::setup(format!(
+                "the capture that an administrator made for {} does not fit, and {missing}. If the table has changed, publish it again; \
+ otherwise remove the settings that shape the triggers",
+                table.name
+            ))),
+        }
+    }
+
+    pub fn notifies(&self) -> bool {
         self.settings.poll_method == PollMethod::Alerter
     }
 
     /// The state to store before anything is changed, and the triggers that are wanted.
-    async fn plan(&self, session: &mut Session, stored: &CaptureState) -> Result<(CaptureState, Vec<Wanted>)> {
+    pub async fn plan(&self, session: &mut Session, stored: &CaptureState) -> Result<(CaptureState, Vec<Wanted>)> {
         let selected = self.selected;
         let mut state = CaptureState { shards: self.shards, ..stored.clone() };
         let is_missing = session.describe(&selected.publishing).await?.is_none();
@@ -94,6 +113,12 @@ impl Installer<'_> {
             add_shape(session.dialect, selected, &mut state);
             wanted = attachments::survey(session, selected, &trigger_spec(selected, &state, self.notifies()), &state)
                 .await?;
+            if state.is_provided && wanted.iter().any(|one| !one.is_current) {
+                state.is_provided = false;
+                wanted =
+                    attachments::survey(session, selected, &trigger_spec(selected, &state, self.notifies()), &state)
+                        .await?;
+            }
         }
         let was_blind = !state.attachments.is_empty() && is_missing || wanted.iter().any(|one| one.was_missing);
         if was_blind {
@@ -131,50 +156,6 @@ impl Installer<'_> {
         state.backfill = BackfillOrder { id: Uuid::new_v4().to_string(), only, copied: earlier.copied };
     }
 
-    async fn provide_publishing_table(&self, session: &mut Session, state: &mut CaptureState) -> Result<()> {
-        let (name, settings, capture) =
-            (&self.selected.publishing, self.selected.settings(), session.dialect.capture());
-        // In the source's order, as ADB has them.
-        let mut slots: Vec<(&String, &String)> = Vec::new();
-        for slot in state
-            .shapes
-            .iter()
-            .flat_map(|shape| &shape.columns)
-            .filter_map(|column| state.slots.get_key_value(&column.slot))
-        {
-            slots.extend((!slots.contains(&slot)).then_some(slot));
-        }
-        if let Some(existing) = session.describe(name).await? {
-            for (slot, sql_type) in
-                slots.into_iter().filter(|(slot, _)| existing.columns.iter().all(|column| column.name != **slot))
-            {
-                ddl::add_column(session, name, slot, sql_type).await?;
-            }
-        } else {
-            let definitions: Vec<String> =
-                slots.iter().map(|(slot, sql_type)| format!("{} {sql_type}", session.dialect.quote(slot))).collect();
-            let mut create = session.sql(&capture.create_publishing_table(name, &definitions.join(", ")));
-            if let Some(tablespace) = &settings.tablespace {
-                if capture.ignores_tablespaces(session).await? {
-                    return Err(Error::setup("this server has no tablespaces; remove publishing.tablespace"));
-                }
-                create.push(" TABLESPACE ").name(&tablespace.as_created(session.dialect));
-            }
-            session
-                .script(create.text())
-                .await
-                .map_err(|error| error.context(format_args!("cannot create the publishing table {name}")))?;
-            state.index = None;
-        }
-        let index = shorten(&name.name, &format!("_waiting{}", settings.index_suffix.0));
-        if (settings.marks() || !settings.index_suffix.0.is_empty()) && state.index.is_none() {
-            let layout = self.layout(session).await?;
-            capture.index_waiting_rows(session, &layout, &index).await?;
-            state.index = Some(index);
-        }
-        Ok(())
-    }
-
     async fn layout(&self, session: &mut Session) -> Result<PublishingLayout> {
         PublishingLayout::of(session.require(&TableRef::from(&self.selected.publishing), "publishing.table").await?)
     }
@@ -188,6 +169,70 @@ impl Installer<'_> {
         };
         Ok(Installed { layout, state, shapes })
     }
+}
+
+/// One statement of DDL, with what to say if it fails.
+pub struct Step {
+    pub statement: String,
+    failure: String,
+}
+
+pub async fn run_steps(session: &mut Session, steps: Vec<Step>) -> Result<()> {
+    for Step { statement, failure } in steps {
+        session.script(&statement).await.map_err(|error| error.or_lost_race().context(failure))?;
+    }
+    Ok(())
+}
+
+/// What gives the publishing table the slots and the index of `state`. It changes nothing in the database.
+pub async fn publishing_table_steps(
+    session: &mut Session,
+    selected: &Selected,
+    state: &mut CaptureState,
+) -> Result<Vec<Step>> {
+    let (name, settings, dialect) = (&selected.publishing, selected.settings(), session.dialect);
+    // In the source's order, as ADB has them.
+    let mut slots: Vec<(&String, &String)> = Vec::new();
+    for slot in state
+        .shapes
+        .iter()
+        .flat_map(|shape| &shape.columns)
+        .filter_map(|column| state.slots.get_key_value(&column.slot))
+    {
+        slots.extend((!slots.contains(&slot)).then_some(slot));
+    }
+    let mut steps = Vec::new();
+    if let Some(existing) = session.describe(name).await? {
+        slots.retain(|(slot, _)| existing.columns.iter().all(|column| column.name != **slot));
+        steps.extend(slots.into_iter().map(|(slot, sql_type)| Step {
+            statement: ddl::column_addition(dialect, name, slot, sql_type),
+            failure: format!("cannot add the column {slot:?} to {name}"),
+        }));
+    } else {
+        let definitions: Vec<String> =
+            slots.iter().map(|(slot, sql_type)| format!("{} {sql_type}", dialect.quote(slot))).collect();
+        let mut create = session.sql(&dialect.capture().create_publishing_table(name, &definitions.join(", ")));
+        if let Some(tablespace) = &settings.tablespace {
+            if dialect.capture().ignores_tablespaces(session).await? {
+                return Err(Error::setup("this server has no tablespaces; remove publishing.tablespace"));
+            }
+            create.push(" TABLESPACE ").name(&tablespace.as_created(dialect));
+        }
+        steps.push(Step {
+            statement: create.text().to_owned(),
+            failure: format!("cannot create the publishing table {name}"),
+        });
+        state.index = None;
+    }
+    // An administrator's table does without, rather than fail for an account that may not index it.
+    let wants_index = (settings.marks() || !settings.index_suffix.0.is_empty()) && state.index.is_none();
+    if wants_index && !(state.is_provided && session.missing_rights(name, &[Right::Alter]).await?.is_some()) {
+        let index = shorten(&name.name, &format!("_waiting{}", settings.index_suffix.0));
+        let statement = dialect.capture().waiting_index(session, name, &index).await?;
+        steps.extend(statement.map(|statement| Step { statement, failure: format!("cannot index {name}") }));
+        state.index = Some(index);
+    }
+    Ok(steps)
 }
 
 /// Its columns take the source's spelling. If it has only the key, it holds references.
@@ -222,7 +267,7 @@ fn shape_of_foreign_table(selected: &Selected, layout: &PublishingLayout) -> Res
 }
 
 /// A column keeps its slot while its type stays. Old slots are never changed, since waiting rows may fill them.
-fn add_shape(dialect: &dyn Dialect, selected: &Selected, state: &mut CaptureState) {
+pub fn add_shape(dialect: &dyn Dialect, selected: &Selected, state: &mut CaptureState) {
     let mut columns = Vec::new();
     for column in selected.staged() {
         let sql_type = dialect.capture().staging(&selected.table, &column).sql_type;
@@ -287,6 +332,7 @@ pub fn trigger_spec<'a>(selected: &'a Selected, state: &CaptureState, notify: bo
         loop_detection: settings.loop_detection,
         source_mark: selected.source_mark(),
         notify,
+        is_provided: state.is_provided,
         slots,
     }
 }

@@ -1,5 +1,6 @@
 //! `PublicationSource`: triggers stage each change in a publishing table, and a task publishes what waits there.
 
+mod advice;
 mod attachments;
 mod backfill;
 mod catalog_watch;
@@ -13,6 +14,8 @@ mod idle;
 mod install;
 mod mutex;
 mod position;
+mod provision;
+mod published;
 mod purge;
 mod receipt;
 mod reference;
@@ -29,16 +32,22 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use provision::Provision;
+pub use published::{CaptureFacts, Readers, capture_facts, publishing_tables, remove_unless_read, trim_unread};
 #[cfg(test)]
 pub use settings::{ChildSettings, PublicationSettings, TableSettings};
+pub use wildcards::is_like;
 
 use crate::connector::{
-    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext,
+    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext, Unpublished,
 };
 use crate::record::{Op, Record, Value};
-use crate::sql::{PublishingLayout, Purpose, Session, Status};
+use crate::sql::{PublishingLayout, Purpose, Session, Status, TableName};
 use install::Installer;
 use settings::Config;
+
+/// The default of `mutex.table`, which publications use.
+const MUTEX_TABLE: &str = "rowferry_mutex";
 
 pub const PLUGIN: Plugin = Plugin {
     class: "PublicationSource",
@@ -89,6 +98,26 @@ impl SourceConnector for PublicationSource {
             .collect())
     }
 
+    async fn missing_rights(&self, context: &TaskContext) -> Result<Vec<String>> {
+        advice::missing_rights(&mut self.connect().await?, &self.0, context).await
+    }
+
+    async fn unpublished(&self) -> Result<Vec<Unpublished>> {
+        advice::unpublished(&mut self.connect().await?, &self.0).await
+    }
+
+    async fn setup_sql(&self, context: &TaskContext) -> Result<Vec<String>> {
+        advice::setup_sql(&mut self.connect().await?, &self.0, context).await
+    }
+
+    async fn has_withdrawn(&self, context: &TaskContext) -> Result<bool> {
+        Ok(!published::withdrawn(&mut self.connect().await?, context, &self.0.settings.mutex_table.0).await?.is_empty())
+    }
+
+    async fn remove_withdrawn(&self, context: &TaskContext) -> Result<()> {
+        published::remove_withdrawn(&mut self.connect().await?, context, &self.0.settings.mutex_table.0).await
+    }
+
     async fn blank_records(&self, _context: &TaskContext) -> Result<Vec<(String, Record)>> {
         let mut session = self.connect().await?;
         let tables = selection::select(&mut session, &self.0).await?;
@@ -108,25 +137,24 @@ impl SourceConnector for PublicationSource {
         let mut session = self.connect().await?;
         let mut backlogs = Vec::new();
         for selected in selection::select(&mut session, &self.0).await? {
-            let mut backlog = Backlog {
-                table: selected.table.name.to_string(),
-                rows_waiting: 0,
-                oldest_age_ms: None,
-                rows_failed: 0,
-            };
-            if let Some(publishing) = session.describe(&selected.publishing).await? {
-                let layout = PublishingLayout::of(publishing)?;
-                let (waiting, oldest) = measure(&mut session, &layout, Status::Waiting).await?;
-                // By the database's clock, which also stamped the rows.
-                let now = session.now().await?;
-                (backlog.rows_waiting, backlog.oldest_age_ms) =
-                    (waiting, oldest.map(|oldest| now.saturating_sub(oldest).max(0) as u64 / 1000));
-                backlog.rows_failed = measure(&mut session, &layout, Status::Failed).await?.0;
-            }
-            backlogs.push(backlog);
+            backlogs.push(backlog_of(&mut session, &selected.table.name, &selected.publishing).await?);
         }
         Ok(backlogs)
     }
+}
+
+async fn backlog_of(session: &mut Session, table: &TableName, publishing: &TableName) -> Result<Backlog> {
+    let mut backlog = Backlog { table: table.to_string(), rows_waiting: 0, oldest_age_ms: None, rows_failed: 0 };
+    if let Some(publishing) = session.describe(publishing).await? {
+        let layout = PublishingLayout::of(publishing)?;
+        let (waiting, oldest) = measure(session, &layout, Status::Waiting).await?;
+        // By the database's clock, which also stamped the rows.
+        let now = session.now().await?;
+        (backlog.rows_waiting, backlog.oldest_age_ms) =
+            (waiting, oldest.map(|oldest| now.saturating_sub(oldest).max(0) as u64 / 1000));
+        backlog.rows_failed = measure(session, &layout, Status::Failed).await?.0;
+    }
+    Ok(backlog)
 }
 
 /// How many rows have the status, and when the oldest was staged.

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use super::selection::Selected;
 use crate::connector::{Error, Fault, Result, TaskContext};
 use crate::record::{Field, Type, Value};
-use crate::sql::ddl::{ensure_table, short_text};
-use crate::sql::{ColumnType, Session, Sql, TableName, TableRef, TriggerNames};
+use crate::sql::ddl::{Blueprint, short_text};
+use crate::sql::{ColumnType, Dialect, Session, Sql, TableName, TableRef, TriggerNames};
 
 const FORMAT_VERSION: i64 = 1;
 
@@ -19,7 +20,10 @@ pub struct CaptureState {
     pub id: String,
     /// Whether rowferry made the publishing table, and so may change or drop it.
     pub is_generated: bool,
-    /// How many tasks share its keys.
+    /// Whether an administrator made the triggers. A connector leaves them alone for as long as they fit.
+    #[serde(default)]
+    pub is_provided: bool,
+    /// How many tasks share its keys; 0 until a connector has taken it.
     pub shards: usize,
     /// Every column list that rows were staged with. `ADB_SHAPE` counts them from 1.
     pub shapes: Vec<Shape>,
@@ -73,14 +77,46 @@ pub struct BackfillOrder {
     pub copied: bool,
 }
 
+impl BackfillOrder {
+    pub fn start_again(&mut self) {
+        (self.id, self.only) = (Uuid::new_v4().to_string(), Vec::new());
+    }
+}
+
 /// One publishing table's row in the mutex table.
 pub struct Claim {
-    table: TableName,
+    /// The mutex table.
+    pub table: TableName,
     pub publishing: TableName,
+    /// The published table.
+    pub source: String,
+    pub owner: Option<String>,
     pub state: CaptureState,
 }
 
+pub fn blueprint(mutex_table: &TableName) -> Blueprint {
+    let fields = vec![
+        short_text("publishing_table", 64, false),
+        Field::new("source_table", Type::Text, false),
+        Field::new("owner", Type::Text, true),
+        Field::new("format_version", Type::Int32, false),
+        Field::new("capture", Type::Text, false),
+    ];
+    Blueprint::new(&TableRef::from(mutex_table), fields, &["publishing_table"])
+}
+
 impl Claim {
+    /// One that is not stored yet.
+    pub fn unowned(mutex_table: &str, selected: &Selected) -> Self {
+        Self {
+            table: selected.publishing.sibling(mutex_table),
+            publishing: selected.publishing.clone(),
+            source: selected.table.name.to_string(),
+            owner: None,
+            state: CaptureState { is_generated: !selected.settings().is_manual(), ..CaptureState::default() },
+        }
+    }
+
     /// Takes the publishing table for this connector, unless it is somebody else's.
     pub async fn take(
         session: &mut Session,
@@ -88,34 +124,19 @@ impl Claim {
         mutex_table: &str,
         selected: &Selected,
     ) -> Result<Self> {
-        let fields = [
-            short_text("publishing_table", 64, false),
-            Field::new("source_table", Type::Text, false),
-            Field::new("owner", Type::Text, true),
-            Field::new("format_version", Type::Int32, false),
-            Field::new("capture", Type::Text, false),
-        ];
         let (publishing, is_manual) = (&selected.publishing, selected.settings().is_manual());
-        let table =
-            ensure_table(session, &TableRef::from(&publishing.sibling(mutex_table)), &fields, &["publishing_table"])
-                .await?
-                .name;
-        let fresh = Self {
-            table,
-            publishing: publishing.clone(),
-            state: CaptureState { is_generated: !is_manual, ..CaptureState::default() },
-        };
+        let table = blueprint(&publishing.sibling(mutex_table)).ensure(session).await?.name;
+        let fresh = Self { table, owner: Some(owner(context)), ..Self::unowned(mutex_table, selected) };
         let mut sql = session.sql("UPDATE ");
-        session
-            .execute(
-                fresh
-                    .own_row(sql.table(&fresh.table).push(" SET owner = ").bind(owner(context)))
-                    .push(" AND owner IS NULL")
-                    .done(),
-            )
-            .await?;
+        fresh.own_row(sql.table(&fresh.table).push(" SET owner = ").bind(owner(context)));
+        sql.push(" AND owner IS NULL AND source_table = ").bind(fresh.source.as_str());
+        session.execute(sql).await?;
 
-        let found = Self::find(session, context, mutex_table, selected).await?;
+        let found = Self::of(session, mutex_table, publishing).await?;
+        found.iter().try_for_each(|claim| claim.check_available(context, selected))?;
+        if found.as_ref().is_some_and(|claim| claim.owner.is_none()) {
+            return Err(Fault::Contention.error(format!("{publishing} has just been published")));
+        }
         let is_generated = found.as_ref().is_some_and(|claim| claim.state.is_generated);
         match (session.describe(publishing).await?.is_some(), is_manual) {
             (true, false) if !is_generated => {
@@ -130,9 +151,7 @@ impl Claim {
             }
             _ => {}
         }
-        let Some(mut claim) = found else {
-            return fresh.insert(session, selected.table.name.to_string(), owner(context)).await.map(|()| fresh);
-        };
+        let Some(mut claim) = found else { return fresh.insert(session).await.map(|()| fresh) };
         claim.save(session, CaptureState { is_generated: is_generated || !is_manual, ..claim.state.clone() }).await?;
         Ok(claim)
     }
@@ -144,29 +163,46 @@ impl Claim {
         mutex_table: &str,
         selected: &Selected,
     ) -> Result<Option<Self>> {
-        let (publishing, source) = (&selected.publishing, selected.table.name.to_string());
-        let Some(table) = session.describe(&publishing.sibling(mutex_table)).await? else { return Ok(None) };
-        let mut claim = Self { table: table.name, publishing: publishing.clone(), state: CaptureState::default() };
-        let mut sql = session.sql("SELECT source_table, owner, format_version, capture FROM ");
-        let found = session.query_array(claim.own_row(sql.table(&claim.table)).done()).await?.pop();
-        let Some([held_for, holder, version, state]) = found.filter(|row: &[Value; 4]| !row[1].is_null()) else {
-            return Ok(None);
-        };
-        if held_for.as_str() != Some(&source) {
+        let found = Self::of(session, mutex_table, &selected.publishing).await?.filter(|claim| claim.owner.is_some());
+        found.iter().try_for_each(|claim| claim.check_available(context, selected)).map(|()| found)
+    }
+
+    /// Fails if it is another table's, or another connector's.
+    pub fn check_available(&self, context: &TaskContext, selected: &Selected) -> Result<()> {
+        let (Self { table, publishing, .. }, source) = (self, selected.table.name.to_string());
+        if self.source != source {
             return Err(Error::setup(format!(
                 "{publishing} is the publishing table of {}; give {source} another with publishing.table",
-                held_for.to_text()
+                self.source
             )));
         }
-        if holder.as_str() != Some(&owner(context)) {
-            return Err(Error::setup(format!(
-                "{publishing} belongs to {}. To publish {source} twice, set publishing.table to another name. If that connector is gone for good, \
- take over its waiting rows: set owner to NULL in this publishing table's row of {}",
-                holder.to_text(),
-                claim.table
-            )));
+        match self.owner.as_ref().filter(|holder| **holder != owner(context)) {
+            None => Ok(()),
+            Some(holder) => Err(Error::setup(format!(
+                "{publishing} belongs to {holder}. To publish {source} twice, set publishing.table to another name. If that connector is gone for good, \
+ take over its waiting rows: set owner to NULL in this publishing table's row of {table}"
+            ))),
         }
-        claim.load(&version, &state).map(|()| Some(claim))
+    }
+
+    /// Whether it is a publication's, and no connector has published from it.
+    pub fn is_unread(&self) -> bool {
+        self.owner.is_none() && self.state.shards == 0
+    }
+
+    /// Whoever owns it.
+    pub async fn of(session: &mut Session, mutex_table: &str, publishing: &TableName) -> Result<Option<Self>> {
+        let Some(table) = session.describe(&publishing.sibling(mutex_table)).await? else { return Ok(None) };
+        let found = Self::read(session, &table.name, "publishing_table", &publishing.name).await?.pop();
+        Ok(found.map(|claim| Self { publishing: publishing.clone(), ..claim }))
+    }
+
+    /// Every publishing table of `source` in its own schema.
+    pub async fn all_for(session: &mut Session, mutex_table: &str, source: &TableName) -> Result<Vec<Self>> {
+        let Some(table) = session.describe(&source.sibling(mutex_table)).await? else { return Ok(Vec::new()) };
+        let mut claims = Self::read(session, &table.name, "source_table", &source.to_string()).await?;
+        claims.retain(|claim| claim.source == source.to_string());
+        Ok(claims)
     }
 
     /// Every publishing table in the database that this connector owns.
@@ -175,31 +211,38 @@ impl Claim {
         for (table, _) in
             session.dialect.list_tables(session).await?.into_iter().filter(|(table, _)| table.name == mutex_table)
         {
-            let mut sql = session.sql("SELECT publishing_table, format_version, capture FROM ");
-            let rows = match session
-                .query_array(sql.table(&table).push(" WHERE owner = ").bind(owner(context)).done())
-                .await
-            {
+            let rows = match Self::rows(session, &table, "owner", &owner(context)).await {
                 // One that this account may not read holds nothing of its own.
                 Err(error) if error.fault == Fault::Misconfigured => continue,
                 rows => rows?,
             };
-            for [publishing, version, state] in rows {
-                let mut claim = Self {
-                    publishing: table.sibling(publishing.into_text()),
-                    table: table.clone(),
-                    state: CaptureState::default(),
-                };
-                claim.load(&version, &state)?;
-                claims.push(claim);
+            for row in rows {
+                claims.push(Self::of_row(&table, row)?);
             }
         }
         Ok(claims)
     }
 
-    fn load(&mut self, version: &Value, state: &Value) -> Result<()> {
-        let Self { publishing, table, .. } = self;
-        if *version != Value::Int(FORMAT_VERSION) {
+    /// The names that a mutex table lists, but for an outbox, which is its own source.
+    pub async fn publishing_tables(session: &mut Session, table: &TableName) -> Result<Vec<TableName>> {
+        let sql = session.sql("SELECT publishing_table, source_table FROM ").table(table).done();
+        let rows = session.query_array(sql).await?.into_iter();
+        let named = rows.map(|[name, source]: [Value; 2]| (table.sibling(name.into_text()), source.into_text()));
+        Ok(named.filter(|(name, source)| name.to_string() != *source).map(|(name, _)| name).collect())
+    }
+
+    async fn read(session: &mut Session, table: &TableName, column: &str, value: &str) -> Result<Vec<Self>> {
+        Self::rows(session, table, column, value).await?.into_iter().map(|row| Self::of_row(table, row)).collect()
+    }
+
+    async fn rows(session: &mut Session, table: &TableName, column: &str, value: &str) -> Result<Vec<[Value; 5]>> {
+        let mut sql = session.sql("SELECT publishing_table, source_table, owner, format_version, capture FROM ");
+        session.query_array(sql.table(table).push(" WHERE ").name(column).push(" = ").bind(value).done()).await
+    }
+
+    fn of_row(table: &TableName, [publishing, source, owner, version, state]: [Value; 5]) -> Result<Self> {
+        let publishing = table.sibling(publishing.into_text());
+        if version != Value::Int(FORMAT_VERSION) {
             return Err(Error::setup(format!(
                 "{publishing} has format {}, but this version of rowferry reads {FORMAT_VERSION}; upgrade it",
                 version.to_text()
@@ -207,38 +250,63 @@ impl Claim {
         }
         let damaged =
             |error| Error::setup(format!("the row of {publishing} in {table} is damaged ({error}); restore it"));
-        self.state = serde_json::from_str(&state.to_text()).map_err(damaged)?;
-        Ok(())
+        let state = serde_json::from_str(&state.to_text()).map_err(damaged)?;
+        let owner = (!owner.is_null()).then(|| owner.into_text());
+        Ok(Self { table: table.clone(), publishing, source: source.into_text(), owner, state })
     }
 
     pub async fn release(self, session: &mut Session) -> Result<()> {
         session.execute(self.own_row(session.sql("DELETE FROM ").table(&self.table)).done()).await.map(drop)
     }
 
-    async fn insert(&self, session: &mut Session, source: String, owner: String) -> Result<()> {
-        let values: [Value; 5] = [
-            self.publishing.name.as_str().into(),
-            source.into(),
-            owner.into(),
-            FORMAT_VERSION.into(),
-            self.state_text().into(),
-        ];
-        let mut sql = session.sql("INSERT INTO ");
-        sql.table(&self.table)
-            .push(" (publishing_table, source_table, owner, format_version, capture) VALUES (")
-            .list(", ", values, Sql::bind)
-            .push(")");
-        session.execute(sql).await.map(drop).map_err(Error::or_lost_race)
+    /// Leaves the capture to the next connector, which starts afresh whatever receipts it has.
+    pub async fn hand_back(mut self, session: &mut Session) -> Result<()> {
+        self.state = CaptureState { id: Uuid::new_v4().to_string(), shards: 0, ..self.state };
+        self.state.backfill.start_again();
+        self.state.backfill.copied = false;
+        let mut sql = session.sql("UPDATE ");
+        sql.table(&self.table).push(" SET owner = NULL, capture = ").bind(self.state_text());
+        session.execute(self.own_row(&mut sql).done()).await.map(drop)
+    }
+
+    pub async fn insert(&self, session: &mut Session) -> Result<()> {
+        session.execute(self.push_insert(session.sql(""))).await.map(drop).map_err(Error::or_lost_race)
     }
 
     /// Stores `state`, if it differs.
     pub async fn save(&mut self, session: &mut Session, state: CaptureState) -> Result<()> {
         if std::mem::replace(&mut self.state, state) != self.state {
-            let mut sql = session.sql("UPDATE ");
-            sql.table(&self.table).push(" SET capture = ").bind(self.state_text());
-            session.execute(self.own_row(&mut sql).done()).await?;
+            session.execute(self.push_update(session.sql(""))).await?;
         }
         Ok(())
+    }
+
+    /// What [`Claim::insert`] runs, for a script.
+    pub fn insertion(&self, dialect: &'static dyn Dialect) -> String {
+        self.push_insert(Sql::inline(dialect, "")).text().to_owned()
+    }
+
+    /// What [`Claim::save`] runs, for a script.
+    pub fn update(&self, dialect: &'static dyn Dialect) -> String {
+        self.push_update(Sql::inline(dialect, "")).text().to_owned()
+    }
+
+    fn push_insert(&self, mut sql: Sql) -> Sql {
+        let values: [Value; 5] = [
+            self.publishing.name.as_str().into(),
+            self.source.as_str().into(),
+            self.owner.as_deref().map_or(Value::Null, Value::from),
+            FORMAT_VERSION.into(),
+            self.state_text().into(),
+        ];
+        sql.push("INSERT INTO ")
+            .table(&self.table)
+            .push(" (publishing_table, source_table, owner, format_version, capture) VALUES (");
+        sql.list(", ", values, Sql::bind).push(")").done()
+    }
+
+    fn push_update(&self, mut sql: Sql) -> Sql {
+        self.own_row(sql.push("UPDATE ").table(&self.table).push(" SET capture = ").bind(self.state_text())).done()
     }
 
     fn state_text(&self) -> String {
@@ -251,5 +319,14 @@ impl Claim {
 }
 
 fn owner(context: &TaskContext) -> String {
-    format!("connector {} of group {} on Kafka cluster {}", context.connector, context.group, context.kafka_cluster)
+    format!("connector {}{}", context.connector, of_group(&context.group, &context.kafka_cluster))
+}
+
+fn of_group(group: &str, kafka_cluster: &str) -> String {
+    format!(" of group {group} on Kafka cluster {kafka_cluster}")
+}
+
+/// The connector that `owner` names, if it is one of this group's.
+pub fn connector_of<'a>(owner: &'a str, group: &str, kafka_cluster: &str) -> Option<&'a str> {
+    owner.strip_prefix("connector ")?.strip_suffix(&of_group(group, kafka_cluster))
 }

@@ -148,7 +148,7 @@ fn names(reference: &TableRef, table: &TableName) -> bool {
         && reference.schema.as_ref().is_none_or(|schema| same(schema, table.schema.as_deref().unwrap_or("main")))
 }
 
-async fn apply(session: &mut Session, mut table: Table, config: &TableConfig, deal: usize) -> Result<Selected> {
+pub async fn apply(session: &mut Session, mut table: Table, config: &TableConfig, deal: usize) -> Result<Selected> {
     let settings = &config.settings;
     let publishing = publishing_name(session, &table, settings).await?;
     if publishing == table.name && settings.is_manual() {
@@ -228,8 +228,12 @@ async fn apply(session: &mut Session, mut table: Table, config: &TableConfig, de
     })
 }
 
+pub fn default_publishing_name(table: &TableName) -> TableName {
+    table.sibling(shorten(&format!("p_{}", table.name), ""))
+}
+
 async fn publishing_name(session: &mut Session, table: &Table, settings: &TableSettings) -> Result<TableName> {
-    let default = table.name.sibling(shorten(&format!("p_{}", table.name.name), ""));
+    let default = default_publishing_name(&table.name);
     let exact = |text: &String| Identifier { text: text.clone(), quoted: true };
     let beside = table.name.schema.as_ref().map(exact);
     let name = match &settings.publishing_table {

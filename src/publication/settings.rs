@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use crate::config::{Parse, Reader, Settings, choice, settings};
+use crate::config::{Parse, Properties, Reader, Settings, choice, settings};
 use crate::kafka::{TopicTemplate, TopicText};
 use crate::sql::{Child, Database, Identifier, TableRef, read_children};
 
@@ -230,6 +230,10 @@ impl TableConfig {
         Some(config)
     }
 
+    pub fn by_default() -> Option<Self> {
+        Self::read(&mut Reader::new(&Properties::new()), &[""], None)
+    }
+
     /// The first watched child's alias.
     pub fn watched(&self) -> Option<&str> {
         fn first(children: &[Child<ChildSettings>]) -> Option<&str> {
@@ -267,7 +271,6 @@ impl Config {
                 reader.refuse(key, "this setting holds for the whole connector; give the table a connector of its own");
             }
         }
-        reader.refuse_unbuilt(&["connection.name"]);
         Some(Self {
             database: database?,
             settings: settings?,

@@ -1,5 +1,6 @@
 //! `QuerySource`: publishes what a query finds, and then runs a post query for each row or moves a cursor.
 
+mod advice;
 mod cursor;
 mod feed;
 mod post;
@@ -16,7 +17,7 @@ use async_trait::async_trait;
 pub use settings::QuerySettings;
 
 use crate::connector::{
-    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext,
+    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext, Unpublished,
 };
 use crate::record::{Op, Record, Value};
 use crate::sql::Purpose;
@@ -34,6 +35,14 @@ struct QuerySource(Arc<Config>);
 impl SourceConnector for QuerySource {
     async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>> {
         Ok(Box::new(task::Task::start(&self.0, context, &offsets).await?))
+    }
+
+    async fn missing_rights(&self, context: &TaskContext) -> Result<Vec<String>> {
+        advice::missing_rights(&self.0, context).await
+    }
+
+    async fn unpublished(&self) -> Result<Vec<Unpublished>> {
+        advice::unpublished(&self.0).await
     }
 
     async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>> {

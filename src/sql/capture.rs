@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{
     Column, ColumnType, PublishingLayout, Script, Session, Settlement, Sql, Table, TableName, TriggerNames,
-    TriggerSpec, WatchSpec,
+    TriggerSpec, WatchSpec, adb,
 };
 use crate::connector::Result;
 use crate::record::Value;
@@ -49,11 +49,11 @@ pub trait Capture: Send + Sync {
         Ok(false)
     }
 
-    /// Indexes the waiting rows, so that a pass does not read through the marked ones.
-    async fn index_waiting_rows(&self, session: &mut Session, layout: &PublishingLayout, name: &str) -> Result<()> {
+    /// What indexes the waiting rows of a publishing table of ours, so that a pass does not read through the marked ones.
+    async fn waiting_index(&self, session: &mut Session, table: &TableName, name: &str) -> Result<Option<String>> {
         let mut sql = session.sql("CREATE INDEX IF NOT EXISTS ");
-        sql.name(name).push(" ON ").table(&layout.table.name).push(" (").name(&layout.sequence.name).push(") WHERE ");
-        session.script(&sql.name(&layout.status.name).push(" = 'N'").text).await
+        sql.name(name).push(" ON ").table(table).push(&format!(" ({}) WHERE {} = 'N'", adb::SEQUENCE, adb::STATUS));
+        Ok(Some(sql.text))
     }
 
     /// Puts the table's triggers in place, over any older ones of the same names.
@@ -67,6 +67,11 @@ pub trait Capture: Send + Sync {
 
     /// The names of the table's triggers that fire.
     async fn triggers_on(&self, session: &mut Session, table: &TableName) -> Result<Vec<Value>>;
+
+    /// Whether [`Capture::triggers_on`] shows this account none, whatever there are.
+    async fn hides_triggers(&self, _session: &mut Session, _table: &TableName) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Keeps all writers out of `source`, or fails soon if it is busy. `publishing` can then be read as `t`.
     fn begin_exclusive(&self, source: &TableName, publishing: &TableName) -> String;

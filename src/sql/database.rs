@@ -4,15 +4,17 @@ use std::time::Duration;
 use super::dialect::{Endpoint, Login};
 use super::session::within;
 use super::{Alerts, Dialect, Purpose, Session, mysql, postgres, sqlite};
-use crate::config::{Reader, Secret, Settings, settings};
+use crate::config::{NamedDatabase, Reader, Secret, Settings, settings};
 use crate::connector::Result;
 
 const SUPPORTED: &str = "postgresql://user@host/database, mysql://user@host/database or sqlite:path/to/file.db";
 
 settings! {
     pub struct ConnectionSettings {
-        /// The database, as a native or JDBC URL.
-        "connection.url" url: Secret,
+        /// The database, as a native or JDBC URL. It is required, unless `connection.name` is set.
+        "connection.url" url: Option<Secret> = "",
+        /// In place of the URL, user and password: one of the worker's `databases.<name>`.
+        "connection.name" name: Option<String> = "",
         /// The user, if not the URL's.
         "connection.user" user: Option<String> = "",
         /// The password, if not the URL's.
@@ -32,16 +34,50 @@ pub struct Database {
 
 impl Database {
     pub fn read(reader: &mut Reader) -> Option<Self> {
-        let ConnectionSettings { url, user, password, timeout } = ConnectionSettings::read(reader)?;
+        let ConnectionSettings { url, name, user, password, timeout } = ConnectionSettings::read(reader)?;
         if timeout.is_zero() {
             reader.refuse("query.timeout.ms", "this must be at least 1");
         }
+        if let Some(name) = name {
+            let own = [
+                ("connection.url", url.is_some()),
+                ("connection.user", user.is_some()),
+                ("connection.password", password.is_some()),
+            ];
+            for (key, _) in own.into_iter().filter(|(_, is_set)| *is_set) {
+                reader.refuse(key, "this cannot be set together with connection.name; remove one");
+            }
+            let opened = reader.database(&name).and_then(|named| Self::named(named, timeout));
+            return opened.map_err(|message| reader.refuse("connection.name", message)).ok();
+        }
+        let Some(url) = url.filter(|url| !url.expose().trim().is_empty()) else {
+            reader.refuse(
+                "connection.url",
+                "this setting is required, unless connection.name is set. The database, as a native or JDBC URL.",
+            );
+            return None;
+        };
         let login = Login { user: user.as_deref(), password: password.as_ref().map(Secret::expose) };
         let opened = Self::open(url.expose().trim(), login, timeout).and_then(|database| {
             let file = (database.dialect.name() == sqlite::Sqlite.name()).then(|| database.endpoint.address());
             file.map_or(Ok(()), |file| reader.check_path(file.as_ref())).map(|()| database)
         });
         opened.map_err(|message| reader.refuse("connection.url", message)).ok()
+    }
+
+    /// The worker's properties may name any file.
+    pub fn named(named: &NamedDatabase, timeout: Duration) -> Result<Self, String> {
+        let login = Login { user: named.user.as_deref(), password: named.password.as_ref().map(Secret::expose) };
+        Self::open(named.url.expose().trim(), login, timeout)
+    }
+
+    /// Where it is, without credentials.
+    pub fn address(&self) -> String {
+        self.endpoint.address()
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.endpoint.user()
     }
 
     fn open(url: &str, login: Login, timeout: Duration) -> Result<Self, String> {

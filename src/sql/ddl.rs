@@ -92,13 +92,13 @@ pub async fn ensure_table(session: &mut Session, table: &TableRef, fields: &[Fie
     Blueprint::new(table, fields.to_vec(), key).ensure(session).await
 }
 
+pub fn column_addition(dialect: &dyn Dialect, table: &TableName, column: &str, sql_type: &str) -> String {
+    format!("ALTER TABLE {} ADD COLUMN {} {sql_type}", dialect.qualify(table), dialect.quote(column))
+}
+
 /// Adds a nullable column.
 pub async fn add_column(session: &mut Session, table: &TableName, column: &str, sql_type: &str) -> Result<()> {
-    let text = format!(
-        "ALTER TABLE {} ADD COLUMN {} {sql_type}",
-        session.dialect.qualify(table),
-        session.dialect.quote(column)
-    );
+    let text = column_addition(session.dialect, table, column, sql_type);
     run(session, &text)
         .await
         .map_err(|error| error.context(format_args!("cannot add the column {column:?} to {table}")))

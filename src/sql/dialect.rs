@@ -4,7 +4,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::session::Driver;
-use super::{Capture, Column, ColumnType, Session, Sql, Table, TableName, TableRef};
+use super::{Administration, Capture, Column, ColumnType, Session, Sql, Table, TableName, TableRef};
 use crate::config::Parse;
 use crate::connector::Result;
 use crate::record::{Field, Type, Value};
@@ -19,6 +19,8 @@ pub trait Dialect: Send + Sync {
     fn endpoint(&self, url: &str, login: Login) -> Result<Arc<dyn Endpoint>, String>;
 
     fn capture(&self) -> &'static dyn Capture;
+
+    fn administration(&self) -> &'static dyn Administration;
 
     /// Whether readers and writers run side by side. If not, reads stay short and one writer is best.
     fn is_concurrent(&self) -> bool {
@@ -231,6 +233,11 @@ pub trait Endpoint: Send + Sync {
 
     /// Where it is, without credentials.
     fn address(&self) -> String;
+
+    /// The user that it logs in as, if one is named.
+    fn user(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// Wakes its owner at each notification. Some may be missed, so the owner also polls.

@@ -1,5 +1,6 @@
 //! Databases, behind the [`Dialect`] trait. A new database is one folder here and one line in [`database`].
 
+mod administration;
 mod capture;
 mod catalog;
 mod children;
@@ -11,6 +12,7 @@ mod mysql;
 mod names;
 mod postgres;
 mod publishing;
+mod register;
 pub mod rows;
 mod server_url;
 mod session;
@@ -18,6 +20,7 @@ mod sqlite;
 mod statement;
 mod triggers;
 
+pub use administration::{Administration, Right, ScriptStyle};
 pub use capture::{Capture, Drifted, Staging};
 pub use catalog::{Column, ColumnType, ForeignKey, JoinPair, Table, TableKind, UniqueKey};
 pub use children::{Child, read_children};
@@ -26,6 +29,7 @@ pub use dialect::{Alerts, Dialect, Lexicon, OnConflict, Purpose};
 pub use fit::{fit, fit_for_join, fit_note, retype};
 pub use names::{Identifier, TableName, TableRef, shorten};
 pub use publishing::{Opcode, PublishingLayout, Settlement, Status, adb};
+pub use register::{Register, Registration, Standing};
 pub use session::{Rows, Session};
 pub use statement::Sql;
 pub use triggers::{Events, Link, Script, Slot, TriggerNames, TriggerSpec, WatchSpec};

@@ -20,6 +20,16 @@ impl TableName {
     pub fn sibling(&self, name: impl Into<String>) -> Self {
         Self { schema: self.schema.clone(), name: name.into() }
     }
+
+    /// `main` is SQLite's name for its only schema.
+    pub fn schema_name(&self) -> &str {
+        self.schema.as_deref().unwrap_or("main")
+    }
+
+    /// `schema.table`, as a config must spell it.
+    pub fn spelled(&self, dialect: &dyn Dialect) -> String {
+        format!("{}.{}", Identifier::spelled(self.schema_name(), dialect), Identifier::spelled(&self.name, dialect))
+    }
 }
 
 impl fmt::Display for TableName {
@@ -41,6 +51,12 @@ pub struct Identifier {
 impl Identifier {
     pub fn bare(text: impl Into<String>) -> Self {
         Self { text: text.into(), quoted: false }
+    }
+
+    /// A name from the catalog as a config must spell it, in quotes if need be.
+    pub fn spelled(name: &str, dialect: &dyn Dialect) -> String {
+        let is_plain = name.chars().all(|c| c.is_alphanumeric() || c == '_') && dialect.fold_case(name) == name;
+        if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
     }
 
     pub fn as_created(&self, dialect: &dyn Dialect) -> String {

@@ -8,6 +8,7 @@ pub struct Sql {
     pub(super) binds: Vec<Bind>,
     /// Whether the best plan depends on a table's size, so that it must not be cached.
     pub(super) plan_each_time: bool,
+    is_inline: bool,
 }
 
 pub(super) enum Bind {
@@ -18,7 +19,12 @@ pub(super) enum Bind {
 
 impl Sql {
     pub fn new(dialect: &'static dyn Dialect, text: &str) -> Self {
-        Self { dialect, text: text.to_owned(), binds: Vec::new(), plan_each_time: false }
+        Self { dialect, text: text.to_owned(), binds: Vec::new(), plan_each_time: false, is_inline: false }
+    }
+
+    /// For a statement that may go into a script: [`Sql::bind`] writes its integers, text and nulls as constants.
+    pub fn inline(dialect: &'static dyn Dialect, text: &str) -> Self {
+        Self { is_inline: true, ..Self::new(dialect, text) }
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
@@ -55,8 +61,15 @@ impl Sql {
 
     /// Binds an integer, text, bytes or null.
     pub fn bind(&mut self, value: impl Into<Value>) -> &mut Self {
-        self.dialect.bind(self, value.into(), None);
-        self
+        match value.into() {
+            Value::Null if self.is_inline => self.push("NULL"),
+            Value::Int(number) if self.is_inline => self.push(&number.to_string()),
+            Value::Text(text) if self.is_inline => self.push(&self.dialect.administration().literal(&text)),
+            value => {
+                self.dialect.bind(self, value, None);
+                self
+            }
+        }
     }
 
     /// Binds a value that [`fit`](super::fit) has made ready for `column`.

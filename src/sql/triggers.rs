@@ -84,6 +84,8 @@ pub struct TriggerSpec<'a> {
     pub source_mark: Option<Column>,
     /// Whether to wake a listener, where the database can.
     pub notify: bool,
+    /// Whether an administrator makes the triggers, so that they must not depend on the account that asks.
+    pub is_provided: bool,
 }
 
 impl TriggerSpec<'_> {

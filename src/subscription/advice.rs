@@ -3,8 +3,10 @@
 use super::letters::{ledger, opaque, typed};
 use super::offsets;
 use super::settings::{Config, InsertMode, KeyMode};
+use super::target::children_for;
 use crate::connector::Result;
-use crate::sql::{Column, Purpose, Table};
+use crate::sql::ddl::Blueprint;
+use crate::sql::{Column, Purpose, Right, Table};
 
 pub async fn cautions(config: &Config) -> Vec<String> {
     let mut cautions = Vec::new();
@@ -48,13 +50,56 @@ fn of_key(config: &Config, table: &Table) -> Vec<String> {
 
 /// It connects only for the typed exceptions tables, which copy their targets' columns.
 pub async fn setup_sql(config: &Config) -> Result<Vec<String>> {
-    let mut blueprints = vec![offsets::blueprint()];
-    blueprints.extend(config.errors.has_tables().then(ledger::blueprint));
-    blueprints.extend(config.errors.opaque_table.as_ref().map(opaque::blueprint));
-    blueprints.extend(config.replies.outbox());
+    let mut blueprints = own_tables(config);
     if config.errors.table.is_some() {
         let mut session = config.database.connect(Purpose::Apply).await?;
         blueprints.extend(typed::blueprints(&mut session, config).await?);
     }
     Ok(blueprints.iter().flat_map(|blueprint| blueprint.statements(config.database.dialect)).collect())
+}
+
+fn own_tables(config: &Config) -> Vec<Blueprint> {
+    let mut blueprints = vec![offsets::blueprint()];
+    blueprints.extend(config.errors.has_tables().then(ledger::blueprint));
+    blueprints.extend(config.errors.opaque_table.as_ref().map(opaque::blueprint));
+    blueprints.extend(config.replies.outbox());
+    blueprints
+}
+
+/// On its own tables, and on the targets that are known before any record is read.
+pub async fn missing_rights(config: &Config) -> Result<Vec<String>> {
+    let (mut session, settings) = (config.database.connect(Purpose::Apply).await?, &config.settings);
+    let mut on_target = vec![Right::Select];
+    on_target.extend((settings.insert_mode != InsertMode::Update).then_some(Right::Insert));
+    on_target.extend((settings.insert_mode != InsertMode::Insert).then_some(Right::Update));
+    on_target.extend(config.deletes().then_some(Right::Delete));
+    // Each table with the rights on it, and whether it is a target.
+    let mut needs = Vec::new();
+    for (table, topic) in config.known_tables() {
+        needs.push((table, on_target.clone(), true));
+        let mut children: Vec<_> = children_for(&config.children, topic).collect();
+        while let Some(child) = children.pop() {
+            needs.push((child.link.table.clone(), vec![Right::Select, Right::Insert, Right::Delete], true));
+            children.extend(children_for(&child.children, topic));
+        }
+    }
+    let mut own = own_tables(config);
+    // These are named after the targets, and one that is missing is reported below.
+    own.extend(typed::blueprints(&mut session, config).await.unwrap_or_default());
+    needs.extend(own.into_iter().map(|blueprint| (blueprint.name, Right::READ_AND_WRITE.to_vec(), false)));
+
+    let mut missing = Vec::new();
+    for (table, mut rights, is_target) in needs {
+        let found = session.find(&table).await?;
+        if found.is_none() && is_target && !settings.auto_create {
+            missing
+                .push(format!("the account sees no table {table}; create it, grant rights on it, or set auto.create"));
+            continue;
+        }
+        rights.extend(found.is_none().then_some(Right::Create));
+        rights.extend((is_target && settings.auto_evolve).then_some(Right::Alter));
+        let name = found.map_or_else(|| table.as_created(session.dialect), |found| found.name);
+        missing.extend(session.missing_rights(&name, &rights).await?);
+    }
+    Ok(missing)
 }

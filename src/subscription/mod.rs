@@ -65,6 +65,10 @@ impl SinkConnector for SubscriptionSink {
         Ok(advice::cautions(&self.config).await)
     }
 
+    async fn missing_rights(&self) -> Result<Vec<String>> {
+        advice::missing_rights(&self.config).await
+    }
+
     async fn setup_sql(&self) -> Result<Vec<String>> {
         advice::setup_sql(&self.config).await
     }

@@ -115,7 +115,6 @@ impl Config {
         let settings = SubscriptionSettings::read(reader).inspect(|settings| settings.check(reader));
         let (errors, replies) = (ErrorSettings::read(reader), ReplySettings::read(reader));
         let children = read_children(reader, &[""], ChildSettings::read_under);
-        reader.refuse_unbuilt(&["connection.name"]);
         let config = Self {
             database: database?,
             settings: settings?,

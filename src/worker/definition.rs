@@ -110,7 +110,8 @@ impl Definition {
         worker: &WorkerConfig,
         asked: &RefCell<Vec<Asked>>,
     ) -> Result<Self, Problems> {
-        let mut reader = Reader::new(properties).confined_to(&worker.access.allowed_paths).noting(asked);
+        let mut reader =
+            Reader::new(properties).confined_to(&worker.access.allowed_paths).knowing(&worker.databases).noting(asked);
         let settings = ConnectorSettings::read(&mut reader);
         let class = settings.as_ref().map(|settings| settings.class).or_else(|| reader.peek(&[""], "connector.class"));
         let Some(plugin) = class.map(|class| PLUGINS[class.0]) else {

@@ -1,6 +1,7 @@
 //! The runtime: stores connectors' configs in Kafka, and keeps their tasks running.
 
 pub mod access;
+mod catalog;
 mod configs;
 mod dead_letters;
 mod decoder;
@@ -13,6 +14,7 @@ pub mod loggers;
 mod offsets;
 mod placement;
 pub mod plugins;
+mod preview;
 mod publisher;
 #[cfg(test)]
 mod reference;
@@ -30,6 +32,7 @@ mod upkeep;
 mod used_topics;
 mod xsd;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -43,6 +46,7 @@ pub use removal::Removal;
 pub use settings::WorkerConfig;
 pub use status::{State, TaskId, TaskStatus};
 
+use crate::catalog::Catalog;
 use crate::config::{Problems, Properties, files, secrets};
 use crate::connector::{Connector, Direction, Error, Fault, Report, Result, TaskContext};
 use crate::convert::{Converter, Registry, Side};
@@ -112,6 +116,7 @@ impl Services {
 pub struct Worker {
     pub services: Arc<Services>,
     supervisor: Supervisor,
+    catalogs: BTreeMap<String, Arc<Catalog>>,
     /// One change at a time, so that its checks still hold when it is written.
     changing: tokio::sync::Mutex<()>,
     upkeep: tokio::sync::Mutex<Upkeep>,
@@ -147,6 +152,10 @@ pub enum Save {
 impl Worker {
     /// Creates and reads the internal topics, and joins the group. It writes nothing until all of them have passed.
     pub async fn start(config: WorkerConfig, tuning: Tuning, address: SocketAddr) -> Result<Arc<Self>> {
+        let mut catalogs = BTreeMap::new();
+        for (name, named) in &config.databases.0 {
+            catalogs.insert(name.clone(), Arc::new(Catalog::new(named, &config.catalog)?));
+        }
         let cluster = Cluster::new(&config.own_clients, tuning)?;
         let (cluster_id, brokers) = cluster.identify().await?;
         let open = async |topic: settings::InternalTopic| {
@@ -173,6 +182,7 @@ impl Worker {
         });
         Ok(Arc::new(Self {
             supervisor: Supervisor::new(services.clone()),
+            catalogs,
             changing: tokio::sync::Mutex::default(),
             upkeep: Upkeep::new(&services).into(),
             refreshed: Mutex::new(Instant::now()),
@@ -245,16 +255,17 @@ impl Worker {
     async fn store(&self, mut config: Properties, how: Save) -> Result<bool, Refusal> {
         let existing = self.services.configs.get(config.get("name").map_or("", |name| name.trim()))?;
         secrets::restore(&mut config, existing.as_ref().map(|stored| &stored.config)).map_err(Refusal::Invalid)?;
-        let name = self.define(&config).map_err(Refusal::Invalid)?.name;
+        let definition = self.define(&config).map_err(Refusal::Invalid)?;
+        let name = &definition.name;
         match (&existing, how) {
             (Some(_), Save::New(_)) => return Err(Refusal::Exists),
             (Some(stored), _) if stored.config == config => return Ok(false),
-            (Some(_), _) => {}
-            (None, Save::New(state) | Save::NewOrReplace(state)) => {
-                self.services.configs.put_state(&name, state).await?
-            }
+            _ => self.check_publication(&definition, existing.as_ref()).await?,
         }
-        self.services.configs.put(&name, &config).await?;
+        if let (None, Save::New(state) | Save::NewOrReplace(state)) = (&existing, how) {
+            self.services.configs.put_state(name, state).await?;
+        }
+        self.services.configs.put(name, &config).await?;
         self.refresh().await?;
         Ok(existing.is_none())
     }

@@ -7,9 +7,10 @@ use super::access::AccessSettings;
 use super::definition::{ConnectorSettings, SinkSettings};
 use super::settings::{CreationSettings, StorageSettings, WorkerSettings};
 use super::{Definition, WorkerConfig};
+use crate::catalog::CatalogSettings;
 use crate::config::key_stores::KeyStores;
 use crate::config::providers::{ProviderList, ProviderSettings};
-use crate::config::{Declaration, Properties, Settings, files};
+use crate::config::{Declaration, NamedDatabase, Properties, Settings, files};
 use crate::convert::{ConverterSettings, HeaderSettings};
 use crate::kafka::{OverridePolicy, SecuritySettings, TokenSettings};
 use crate::sql::{ChildLink, ConnectionSettings};
@@ -35,6 +36,11 @@ const SECTIONS: &[Section] = &[
             ("config.providers.<name>.", ProviderSettings::DECLARED),
             ("", OverridePolicy::DECLARED),
         ],
+    ),
+    (
+        "Worker, for publications",
+        "See [publications](publications.md).",
+        &[("databases.<name>.", NamedDatabase::DECLARED), ("", CatalogSettings::DECLARED)],
     ),
     (
         "Kafka's clients",

@@ -1,9 +1,10 @@
 //! Deletes a connector, with or without what it has installed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Refusal, Stored, TargetState, Worker};
-use crate::connector::{Connector, Purged, Report, SourceConnector, TaskContext};
+use crate::connector::{Connector, Fault, Purged, Report, Result, SourceConnector, TaskContext};
 
 #[derive(Clone, Copy)]
 pub enum Removal {
@@ -37,10 +38,16 @@ impl Worker {
             (Ok((Connector::Source(source), definition)), Removal::Purge { force }) => {
                 self.purge(&stored, &**source, &self.services.context(definition, 0, Arc::new(ToLog)), force).await?
             }
-            (Ok((Connector::Source(_), _)), Removal::KeepCapture) => tracing::warn!(
-                connector = ?name,
-                "its triggers and waiting rows are kept, and its publishing tables grow until it is created again; to remove them, create it again and delete it with ?purge=true"
-            ),
+            (Ok((Connector::Source(source), definition)), Removal::KeepCapture) => {
+                let context = self.services.context(definition, 0, Arc::new(ToLog));
+                if let Err(error) = self.remove_withdrawn(name, &**source, &context).await {
+                    tracing::warn!(connector = ?name, error = ?error.message, "the capture of an unpublished table may be left; unpublish it again");
+                }
+                tracing::warn!(
+                                    connector = ?name,
+                                    "its triggers and waiting rows are kept, and its publishing tables grow until it is created again; to remove them, create it again and delete it with ?purge=true"
+                )
+            }
             (Ok((Connector::Sink(_), _)), Removal::Purge { .. }) => {
                 return Err(Refusal::Conflict(format!("Connector {name} is a sink, which has no capture to purge")));
             }
@@ -52,6 +59,25 @@ impl Worker {
         Ok(self.services.used_topics.reset(name).await?)
     }
 
+    /// Removes the captures of unpublished tables that were kept for this connector.
+    async fn remove_withdrawn(&self, name: &str, source: &dyn SourceConnector, context: &TaskContext) -> Result<()> {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        let is_down = |_| Fault::Timeout.error("the database did not answer");
+        if self.catalogs.is_empty()
+            || !tokio::time::timeout(PATIENCE, source.has_withdrawn(context)).await.map_err(is_down)??
+        {
+            return Ok(());
+        }
+        self.stop_tasks(name).await?;
+        source.remove_withdrawn(context).await
+    }
+
+    async fn stop_tasks(&self, name: &str) -> Result<()> {
+        self.services.configs.put_state(name, TargetState::Stopped).await?;
+        self.refresh().await?;
+        self.until_tasks(name, |_| false).await
+    }
+
     /// If it fails or is refused, the connector goes on as before.
     async fn purge(
         &self,
@@ -60,10 +86,8 @@ impl Worker {
         context: &TaskContext,
         force: bool,
     ) -> Result<(), Refusal> {
-        self.services.configs.put_state(name, TargetState::Stopped).await?;
         let purged = async {
-            self.refresh().await?;
-            self.until_tasks(name, |_| false).await?;
+            self.stop_tasks(name).await?;
             source.purge(context, force).await
         };
         let refusal = match purged.await {

@@ -5,8 +5,9 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use super::access::Access;
+use crate::catalog::{self, CatalogSettings};
 use crate::config::providers::{Author, Providers};
-use crate::config::{Parse, Problems, Properties, Reader, Settings, settings};
+use crate::config::{NamedDatabases, Parse, Problems, Properties, Reader, Settings, settings};
 use crate::convert::Converters;
 use crate::kafka::{ClientSettings, Clients, Enrolment, OverridePolicy, TopicName, TopicSpec};
 
@@ -25,7 +26,6 @@ const JAVA_ONLY: &[&str] = &[
     "task.shutdown.graceful.timeout.ms",
     "scheduled.rebalance.max.delay.ms",
 ];
-const UNBUILT: &[&str] = &["databases.*", "require.publication", "retry.publish.lock"];
 
 settings! {
     pub struct WorkerSettings {
@@ -127,6 +127,8 @@ pub struct WorkerConfig {
     pub(super) own_clients: ClientSettings,
     pub(super) connector_clients: Clients,
     pub(super) override_policy: OverridePolicy,
+    pub(super) databases: NamedDatabases,
+    pub(super) catalog: CatalogSettings,
 }
 
 impl WorkerConfig {
@@ -164,7 +166,9 @@ impl WorkerConfig {
         let own_clients = ClientSettings::read(&mut reader, brokers);
         let connector_clients = Clients::all_alike(&own_clients.clone().unwrap_or_default()).with_prefixed(&mut reader);
         let override_policy = OverridePolicy::read(&mut reader);
-        reader.refuse_unbuilt(UNBUILT);
+        let databases =
+            NamedDatabases::read(&mut reader, |named| catalog::open(named).map(drop).map_err(|error| error.message));
+        let catalog = CatalogSettings::read(&mut reader);
         let config = (|| {
             Some(Self {
                 settings: settings?,
@@ -176,6 +180,8 @@ impl WorkerConfig {
                 own_clients: own_clients?,
                 connector_clients: connector_clients?,
                 override_policy: override_policy?,
+                databases,
+                catalog: catalog?,
             })
         })();
         config.iter().for_each(|config| config.check(&mut reader));

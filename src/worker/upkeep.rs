@@ -40,7 +40,7 @@ impl Upkeep {
 impl Worker {
     /// Runs this worker's share of the stored connectors. It never returns.
     pub async fn run(&self) {
-        tokio::join!(self.follow_configs(), self.write_statuses());
+        tokio::join!(self.follow_configs(), self.write_statuses(), self.keep_up_catalogs());
     }
 
     async fn follow_configs(&self) {

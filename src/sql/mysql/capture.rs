@@ -9,8 +9,8 @@ use crate::connector::Result;
 use crate::record::{Type, Value};
 use crate::sql::triggers::{columns_of, join};
 use crate::sql::{
-    Capture, Column, Dialect, Events, Opcode, PublishingLayout, Script, Session, Settlement, Sql, Staging, Table,
-    TableName, TriggerNames, TriggerSpec, WatchSpec, adb,
+    Capture, Column, Dialect, Events, Opcode, PublishingLayout, Right, Script, Session, Settlement, Sql, Staging,
+    Table, TableName, TriggerNames, TriggerSpec, WatchSpec, adb,
 };
 
 /// A sink's session has this variable set to 1.
@@ -63,31 +63,17 @@ impl Capture for MySql {
         is_mariadb(session).await
     }
 
-    async fn index_waiting_rows(&self, session: &mut Session, layout: &PublishingLayout, name: &str) -> Result<()> {
-        let existing = session
-            .query(about(
-                session,
-                &layout.table.name,
-                "SELECT index_name FROM information_schema.statistics",
-                BY_TABLE,
-                "",
-            ))
-            .await?;
-        if existing.concat().contains(&name.into()) {
-            return Ok(());
-        }
-        let mut sql = session.sql("CREATE INDEX ");
-        session
-            .script(
-                sql.name(name)
-                    .push(" ON ")
-                    .table(&layout.table.name)
-                    .push(" (")
-                    .names([&layout.status, &layout.sequence])
-                    .push(")")
-                    .text(),
-            )
-            .await
+    async fn waiting_index(&self, session: &mut Session, table: &TableName, name: &str) -> Result<Option<String>> {
+        let select = "SELECT index_name FROM information_schema.statistics";
+        let existing = session.query(about(session, table, select, BY_TABLE, "")).await?.concat();
+        let create = format!(
+            "CREATE INDEX {} ON {} ({}, {})",
+            self.quote(name),
+            self.qualify(table),
+            adb::STATUS,
+            adb::SEQUENCE
+        );
+        Ok((!existing.contains(&name.into())).then_some(create))
     }
 
     /// Only `INSERT ... VALUES`: `INSERT ... SELECT` takes the table's AUTO-INC lock, and fails other writers.
@@ -167,6 +153,11 @@ impl Capture for MySql {
             .concat())
     }
 
+    async fn hides_triggers(&self, session: &mut Session, table: &TableName) -> Result<bool> {
+        Ok(self.triggers_on(session, table).await?.is_empty()
+            && session.missing_rights(table, &[Right::Trigger]).await?.is_some())
+    }
+
     fn begin_exclusive(&self, source: &TableName, publishing: &TableName) -> String {
         format!(
             "{WHILE_IN_TRANSACTION}; LOCK TABLES {} WRITE, {} AS t READ",
@@ -185,10 +176,16 @@ impl Capture for MySql {
 
     async fn blind_spots(&self, session: &mut Session, spec: &TriggerSpec<'_>) -> Result<Vec<String>> {
         let table = &spec.source.name;
+        let definer =
+            if spec.is_provided { "the administrator who made them".to_owned() } else { definer(session).await? };
         let mut warnings = vec![format!(
-            "the triggers run as {}; if that account is dropped, writes to the published tables fail",
-            definer(session).await?
+            "the triggers run as {definer}; if that account is dropped, writes to the published tables fail"
         )];
+        if self.hides_triggers(session, table).await? {
+            warnings.push(
+                "without the TRIGGER right, this account cannot see whether the triggers are still there".to_owned(),
+            );
+        }
         warnings.extend(spec.source.foreign_keys.iter().filter(|key| key.cascades).map(|key| {
             format!("the foreign key {} cascades from {} to {table}, and a cascade fires no trigger; publish {table} as a child of that table, or cascade at the target too", key.name, key.parent)
         }));
@@ -260,12 +257,13 @@ async fn script(
     body: impl Fn(&str) -> String,
 ) -> Result<Script> {
     let existing = MySql.triggers_on(session, table).await?;
-    let is_first = events.each().iter().all(|(event, _)| {
-        [*event, &format!("{event}_next")].iter().all(|role| !existing.contains(&names.of(role).name.into()))
-    });
+    let is_first = !(spec.is_provided && MySql.hides_triggers(session, table).await?)
+        && events.each().iter().all(|(event, _)| {
+            [*event, &format!("{event}_next")].iter().all(|role| !existing.contains(&names.of(role).name.into()))
+        });
     let is_safe_unlocked = is_first || is_mariadb(session).await?;
     // The triggers run with the rights of the account that made them, so another account makes them anew.
-    let mut definition = definer(session).await?;
+    let mut definition = if spec.is_provided { String::new() } else { definer(session).await? };
     // After RENAME TABLE has swapped a new table in, triggers of these names sit on the old one.
     let (mut statements, mut triggers) =
         (if is_first { MySql.removal_script(table, names) } else { Vec::new() }, Vec::new());

@@ -29,7 +29,7 @@ const JDBC_TUNING: &[&str] = &[
 
 /// Anything that does not fit is an error, but zero and invalid dates and a key of 0 are stored as they come.
 /// Triggers keep the mode that they were created under.
-const SQL_MODE: &str = "STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
+pub const SQL_MODE: &str = "STRICT_ALL_TABLES,ALLOW_INVALID_DATES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION";
 
 /// The servers of a URL. Of several, the first that takes writes is used.
 pub struct Servers {
@@ -165,6 +165,10 @@ impl Endpoint for Servers {
             )),
             _ => error,
         })
+    }
+
+    fn user(&self) -> Option<&str> {
+        self.url.user.as_deref()
     }
 
     fn address(&self) -> String {

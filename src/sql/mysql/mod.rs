@@ -1,5 +1,6 @@
 //! MySQL and MariaDB.
 
+mod administration;
 mod capture;
 mod catalog;
 mod driver;
@@ -14,7 +15,8 @@ use async_trait::async_trait;
 use super::dialect::{Endpoint, Login};
 use super::statement::Bind;
 use super::{
-    Capture, Column, ColumnType, Dialect, Lexicon, OnConflict, Session, Sql, Table, TableName, TableRef, rows,
+    Administration, Capture, Column, ColumnType, Dialect, Lexicon, OnConflict, Session, Sql, Table, TableName,
+    TableRef, rows,
 };
 use crate::config::Parse;
 use crate::connector::{Error, Result};
@@ -35,6 +37,10 @@ impl Dialect for MySql {
 
     fn endpoint(&self, url: &str, login: Login) -> Result<Arc<dyn Endpoint>, String> {
         Ok(Arc::new(endpoint::Servers::parse(url, login)?))
+    }
+
+    fn administration(&self) -> &'static dyn Administration {
+        &Self
     }
 
     fn capture(&self) -> &'static dyn Capture {

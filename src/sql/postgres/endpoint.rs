@@ -136,6 +136,10 @@ impl Endpoint for Servers {
         Ok(Some(Alerts { woken, _listening: listening }))
     }
 
+    fn user(&self) -> Option<&str> {
+        self.url.user.as_deref()
+    }
+
     fn address(&self) -> String {
         self.url.address()
     }

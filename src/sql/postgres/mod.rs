@@ -1,5 +1,6 @@
 //! PostgreSQL.
 
+mod administration;
 mod capture;
 mod catalog;
 mod driver;
@@ -17,8 +18,8 @@ use async_trait::async_trait;
 use super::dialect::{Endpoint, Login};
 use super::statement::Bind;
 use super::{
-    Capture, Column, ColumnType, Dialect, Lexicon, OnConflict, Session, Sql, Table, TableKind, TableName, TableRef,
-    rows,
+    Administration, Capture, Column, ColumnType, Dialect, Lexicon, OnConflict, Session, Sql, Table, TableKind,
+    TableName, TableRef, rows,
 };
 use crate::config::Parse;
 use crate::connector::{Error, Result};
@@ -34,6 +35,10 @@ impl Dialect for Postgres {
 
     fn endpoint(&self, url: &str, login: Login) -> Result<Arc<dyn Endpoint>, String> {
         Ok(Arc::new(endpoint::Servers::parse(url, login)?))
+    }
+
+    fn administration(&self) -> &'static dyn Administration {
+        &Self
     }
 
     fn capture(&self) -> &'static dyn Capture {

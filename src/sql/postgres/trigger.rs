@@ -144,7 +144,9 @@ fn attach(
         statements.push(format!(
             "CREATE OR REPLACE TRIGGER {name} {when} ON {table} FOR EACH {each} EXECUTE FUNCTION {stage}()"
         ));
-        statements.extend(facts.is_owner.then(|| format!("ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}")));
+        statements.extend(
+            (facts.is_owner || spec.is_provided).then(|| format!("ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}")),
+        );
     };
     let table = Postgres.qualify(&table.name);
     let staged = events.each().into_iter().filter(|(_, is_staged)| *is_staged);

@@ -1,5 +1,6 @@
 //! SQLite.
 
+mod administration;
 mod capture;
 mod catalog;
 mod driver;
@@ -11,7 +12,7 @@ use async_trait::async_trait;
 
 use super::dialect::{Endpoint, Login};
 use super::statement::Bind;
-use super::{Capture, Column, ColumnType, Dialect, OnConflict, Session, Sql, Table, TableName, rows};
+use super::{Administration, Capture, Column, ColumnType, Dialect, OnConflict, Session, Sql, Table, TableName, rows};
 use crate::connector::Result;
 use crate::record::{Field, Type, Value};
 
@@ -25,6 +26,10 @@ impl Dialect for Sqlite {
 
     fn endpoint(&self, url: &str, login: Login) -> Result<Arc<dyn Endpoint>, String> {
         Ok(Arc::new(driver::File::parse(url, login)?))
+    }
+
+    fn administration(&self) -> &'static dyn Administration {
+        &Self
     }
 
     fn capture(&self) -> &'static dyn Capture {

@@ -1,0 +1,224 @@
+//! From names, wildcards, filters and lines of text to tables.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Deserialize;
+
+use super::filter::{Filter, Filters, LONGEST_PATTERN};
+use super::{Outcome, text_format};
+use crate::config::Parse;
+use crate::connector::{Error, Result};
+use crate::publication::{is_like, publishing_tables};
+use crate::sql::{Dialect, Session, TableName, TableRef};
+
+const MOST_NAMES: usize = 10_000;
+/// Each is compared with every table.
+const MOST_WILDCARDS: usize = 200;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Administrator {
+    pub user: String,
+    #[serde(default)]
+    pub password: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Choice {
+    #[serde(default)]
+    tables: Vec<String>,
+    schema: Option<Filter>,
+    table: Option<Filter>,
+    pub administrator: Option<Administrator>,
+}
+
+/// One table of a request, or something that should have named one.
+pub struct Target {
+    pub table: Option<TableName>,
+    pub outcome: Outcome,
+}
+
+/// The tables that a request can choose from.
+pub struct Candidates {
+    dialect: &'static dyn Dialect,
+    /// Each with whether a name without a schema finds it.
+    tables: Vec<(TableName, bool)>,
+    /// Places in `tables`, by the name in lower case.
+    by_name: HashMap<String, Vec<usize>>,
+    /// What they are, in a word or two, and what to do about a name that is not among them.
+    kind: &'static str,
+    remedy: &'static str,
+}
+
+/// The tables that are not rowferry's own, each with whether a name without a schema finds it.
+pub async fn users_tables(session: &mut Session) -> Result<Vec<(TableName, bool)>> {
+    let mut all = session.dialect.list_tables(session).await?;
+    let names: Vec<&TableName> = all.iter().map(|(table, _)| table).collect();
+    let ours: HashSet<TableName> = publishing_tables(session, &names).await?.into_iter().collect();
+    all.retain(|(table, _)| !table.name.starts_with("rowferry_") && !ours.contains(table));
+    Ok(all)
+}
+
+impl Candidates {
+    pub async fn of_database(session: &mut Session) -> Result<Self> {
+        let remedy = "check the name and the account's rights; a view or a table of rowferry's cannot be published";
+        Ok(Self::new(session.dialect, users_tables(session).await?, "table", remedy))
+    }
+
+    pub fn of_publications(dialect: &'static dyn Dialect, tables: impl Iterator<Item = TableName>) -> Self {
+        Self::new(
+            dialect,
+            tables.map(|table| (table, true)).collect(),
+            "publication",
+            "see `rowferry publications list`",
+        )
+    }
+
+    fn new(
+        dialect: &'static dyn Dialect,
+        tables: Vec<(TableName, bool)>,
+        kind: &'static str,
+        remedy: &'static str,
+    ) -> Self {
+        let mut by_name: HashMap<String, Vec<usize>> = HashMap::new();
+        for (place, (table, _)) in tables.iter().enumerate() {
+            by_name.entry(table.name.to_lowercase()).or_default().push(place);
+        }
+        Self { dialect, tables, by_name, kind, remedy }
+    }
+
+    /// Each table once, in the order of the request.
+    pub fn chosen(&self, choice: &Choice) -> Result<Vec<Target>> {
+        let filters = Filters { schema: choice.schema.clone(), table: choice.table.clone() };
+        if choice.tables.is_empty() && filters.is_empty() {
+            return Err(Error::setup("name some tables, or give a filter on the schema or the table"));
+        }
+        check_count(choice.tables.len())?;
+        let (mut targets, mut wildcards) = (Vec::new(), 0);
+        for text in &choice.tables {
+            let found = parse(text).and_then(|listed| match self.named(&listed)? {
+                Some(table) => Ok(vec![table]),
+                None if !text.contains(['%', '_']) => Ok(Vec::new()),
+                None if wildcards == MOST_WILDCARDS => Err(format!(
+                    "no {} has this name, and a request may have at most {MOST_WILDCARDS} with wildcards",
+                    self.kind
+                )),
+                None => {
+                    wildcards += 1;
+                    Ok(self.like(&listed).collect())
+                }
+            });
+            match found {
+                Ok(tables) if tables.is_empty() => targets.push(Target::refused(text, None, self.no_such(text))),
+                Ok(tables) => targets.extend(tables.into_iter().map(|table| self.target(table, None))),
+                Err(reason) => targets.push(Target::refused(text, None, reason)),
+            }
+        }
+        if !filters.is_empty() {
+            let is_wanted = |(table, is_visible): &&(TableName, bool)| {
+                (*is_visible || filters.schema.is_some()) && filters.pass(table)
+            };
+            targets.extend(self.tables.iter().filter(is_wanted).map(|(table, _)| self.target(table, None)));
+        }
+        if targets.is_empty() {
+            return Err(Error::setup(format!("no {} passes the filter; {}", self.kind, self.remedy)));
+        }
+        Ok(without_repeats(targets))
+    }
+
+    pub fn listed_in(&self, text: &str) -> Result<Vec<Target>> {
+        check_count(text.lines().count())?;
+        let target = |line: text_format::Line| {
+            let found = line.table.and_then(|name| {
+                self.named(&TableRef::from(&name))
+                    .and_then(|exact| exact.map_or_else(|| self.in_any_case(&name), |exact| Ok(Some(exact))))?
+                    .ok_or_else(|| self.no_such(&name.to_string()))
+            });
+            match found {
+                Ok(table) => self.target(table, Some(line.number)),
+                Err(reason) => Target::refused(&line.text.replace('\t', ";"), Some(line.number), reason),
+            }
+        };
+        let targets: Vec<Target> = text_format::read(text).into_iter().map(target).collect();
+        if targets.is_empty() {
+            return Err(Error::setup("the text lists no table; write one on each line, as in public;orders;TABLE"));
+        }
+        Ok(without_repeats(targets))
+    }
+
+    /// The table of this name, without wildcards.
+    pub fn named(&self, listed: &TableRef) -> Result<Option<&TableName>, String> {
+        for wanted in listed.candidates(self.dialect) {
+            if let Some(found) = self.only(&wanted, |a, b| a == b)? {
+                return Ok(Some(found));
+            }
+        }
+        if listed.name.quoted { Ok(None) } else { self.in_any_case(&listed.as_created(self.dialect)) }
+    }
+
+    fn in_any_case(&self, wanted: &TableName) -> Result<Option<&TableName>, String> {
+        self.only(wanted, |a, b| a.to_lowercase() == b.to_lowercase())
+    }
+
+    fn only(&self, wanted: &TableName, same: fn(&str, &str) -> bool) -> Result<Option<&TableName>, String> {
+        let alike =
+            self.by_name.get(&wanted.name.to_lowercase()).into_iter().flatten().map(|place| &self.tables[*place]);
+        let mut found = alike.filter(|(table, is_visible)| {
+            same(&table.name, &wanted.name)
+                && wanted.schema.as_ref().map_or(*is_visible, |schema| same(schema, table.schema_name()))
+        });
+        match (found.next(), found.next()) {
+            (Some((one, _)), Some((other, _))) => Err(format!("this could be {one} or {other}; give the exact name")),
+            (first, _) => Ok(first.map(|(table, _)| table)),
+        }
+    }
+
+    fn like<'a>(&'a self, pattern: &TableRef) -> impl Iterator<Item = &'a TableName> {
+        let matches = move |(table, is_visible): &&(TableName, bool)| {
+            pattern.schema.as_ref().map_or(*is_visible, |schema| is_like(schema, table.schema_name()))
+                && is_like(&pattern.name, &table.name)
+        };
+        self.tables.iter().filter(matches).map(|(table, _)| table)
+    }
+
+    fn no_such(&self, name: &str) -> String {
+        format!("there is no {} {name}; {}", self.kind, self.remedy)
+    }
+
+    fn target(&self, table: &TableName, line: Option<usize>) -> Target {
+        Target::of(table, self.dialect, line)
+    }
+}
+
+impl Target {
+    pub fn of(table: &TableName, dialect: &dyn Dialect, line: Option<usize>) -> Self {
+        let outcome = Outcome { name: table.spelled(dialect), line, ok: false, state: None, reason: None };
+        Self { table: Some(table.clone()), outcome }
+    }
+
+    fn refused(text: &str, line: Option<usize>, reason: String) -> Self {
+        let name = text.trim().chars().take(200).collect();
+        Self { table: None, outcome: Outcome { name, line, ok: false, state: None, reason: Some(reason) } }
+    }
+}
+
+pub fn parse(name: &str) -> Result<TableRef, String> {
+    if name.len() > LONGEST_PATTERN {
+        return Err(format!("a name may hold at most {LONGEST_PATTERN} bytes"));
+    }
+    TableRef::parse(name.trim())
+}
+
+fn check_count(count: usize) -> Result<()> {
+    if count > MOST_NAMES {
+        return Err(Error::setup(format!("a request may list at most {MOST_NAMES} tables; split it, or use a filter")));
+    }
+    Ok(())
+}
+
+fn without_repeats(mut targets: Vec<Target>) -> Vec<Target> {
+    let mut seen = HashSet::new();
+    targets.retain(|target| target.table.as_ref().is_none_or(|table| seen.insert(table.clone())));
+    targets
+}

@@ -1,0 +1,86 @@
+//! Lines of `schema`, `table` and `TABLE`, split by tabs or semicolons.
+
+use crate::sql::TableName;
+
+const KIND: &str = "TABLE";
+/// A spreadsheet takes a field that starts with one of these for a formula, unless an apostrophe comes first.
+const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
+
+#[derive(Debug, PartialEq)]
+pub struct Line<'a> {
+    /// From 1.
+    pub number: usize,
+    pub text: &'a str,
+    pub table: Result<TableName, String>,
+}
+
+/// Each line stands alone, so that a stray quote spoils no other.
+pub fn read(text: &str) -> Vec<Line<'_>> {
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    let read = |(text, number)| Some(Line { number, text, table: read_line(text)? });
+    lines.zip(1..).filter_map(read).collect()
+}
+
+/// Nothing for a line that is not meant as a table.
+fn read_line(line: &str) -> Option<Result<TableName, String>> {
+    let line = line.trim_end_matches(|c: char| c.is_whitespace() || c == '\u{1a}');
+    let [by_tabs, by_semicolons] = [b'\t', b';'].map(|delimiter| fields(line, delimiter));
+    let fields = if by_tabs.len() == 3 || by_tabs.len() > by_semicolons.len() { by_tabs } else { by_semicolons };
+    let is = |field: &str, word: &str| field.eq_ignore_ascii_case(word);
+    Some(match &fields[..] {
+        _ if line.starts_with("sep=") || line.chars().all(|c| c.is_whitespace() || ";\"".contains(c)) => return None,
+        [schema, table, kind] if is(schema, "schema") && (is(table, "table") || !is(kind, KIND)) => return None,
+        [schema, table, kind] if is(kind, KIND) && !table.is_empty() => {
+            Ok(TableName { schema: Some(schema.clone()).filter(|schema| !schema.is_empty()), name: table.clone() })
+        }
+        [_, _, kind] if !is(kind, KIND) => Err(format!("the third field is {kind:?}; only a {KIND} can be published")),
+        _ => Err(format!("this is not three fields split by tabs or semicolons, as in public;orders;{KIND}")),
+    })
+}
+
+/// Without the empty columns that a spreadsheet leaves on either side.
+fn fields(line: &str, delimiter: u8) -> Vec<String> {
+    let mut reader = csv::ReaderBuilder::new();
+    let mut reader = reader.has_headers(false).delimiter(delimiter).buffer_capacity(256).from_reader(line.as_bytes());
+    let record = reader.records().next().and_then(Result::ok).unwrap_or_default();
+    let plain = |field: &str| {
+        let field = field.trim();
+        field.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS)).unwrap_or(field).to_owned()
+    };
+    let mut fields: Vec<String> = record.iter().map(plain).collect();
+    while fields.pop_if(|field| field.is_empty()).is_some() {}
+    let empty = fields.iter().take_while(|field| field.is_empty()).count();
+    fields.split_off(empty.min(fields.len().saturating_sub(3)))
+}
+
+pub fn write<'a>(tables: impl Iterator<Item = &'a TableName>) -> String {
+    let field = |name: &str| {
+        let name = if name.starts_with(FORMULA_STARTS) { format!("'{name}") } else { name.to_owned() };
+        if name.contains(['\t', ';', '"', '\r', '\n']) { format!("\"{}\"", name.replace('"', "\"\"")) } else { name }
+    };
+    tables.map(|table| format!("{}\t{}\t{KIND}\n", field(table.schema_name()), field(&table.name))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(name: &str) -> TableName {
+        TableName { schema: Some("shop".to_owned()), name: name.to_owned() }
+    }
+
+    #[test]
+    fn a_spreadsheets_file_is_read_and_a_bad_line_spoils_no_other() {
+        let text = "\u{feff}sep=;\r\nSchema;Table;Type\r\n;;\r\n\"shop\";\"a\";\"table\";;\r\nshop;\"b\r\n\tshop\t c \tTABLE\rshop;d;VIEW";
+        let lines: Vec<_> = read(text).into_iter().map(|line| (line.number, line.table.ok())).collect();
+        assert_eq!(lines, [(4, Some(table("a"))), (5, None), (6, Some(table("c"))), (7, None)]);
+    }
+
+    #[test]
+    fn what_is_written_reads_back() {
+        let tables = ["a;b", "say \"x\"", "=1+1", "tab\tbed", "größe"].map(table);
+        let text = write(tables.iter());
+        assert!(text.contains("\t'=1+1\t"));
+        assert_eq!(read(&text).into_iter().map(|line| line.table.unwrap()).collect::<Vec<_>>(), tables);
+    }
+}

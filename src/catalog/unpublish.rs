@@ -1,0 +1,39 @@
+//! Takes tables off the list, and removes the captures that no connector reads.
+
+use super::choice::{Candidates, Target};
+use super::desk::Desk;
+use super::{Catalog, Choice, Report};
+use crate::connector::Result;
+use crate::publication::{Readers, remove_unless_read};
+use crate::sql::Standing;
+
+impl Catalog {
+    pub async fn unpublish(&self, choice: &Choice, readers: &Readers, by: &str) -> Result<Report> {
+        let mut desk = Desk::open(self, choice.administrator.as_ref()).await?;
+        let mut tables: Vec<_> = desk.states().await?.into_keys().collect();
+        tables.sort();
+        let mut targets = Candidates::of_publications(self.database.dialect, tables.into_iter()).chosen(choice)?;
+        desk.prepare_to_write().await?;
+        for Target { table, outcome } in &mut targets {
+            let Some(table) = table else { continue };
+            let _turn = self.turn.lock().await;
+            // First, so that no new connector takes a capture that is about to go.
+            desk.set(table, Standing::Unpublished, None).await?;
+            (outcome.ok, outcome.reason) = match remove_unless_read(&mut desk.session, table, readers).await {
+                Ok(owners) if owners.is_empty() => (true, None),
+                Ok(owners) => (true, Some(format!("its capture stays for {}", owners.join(" and ")))),
+                Err(error) => {
+                    desk.reconnect().await?;
+                    (false, Some(format!("its capture could not be removed, so unpublish it again: {error}")))
+                }
+            };
+            match &outcome.reason {
+                Some(reason) => desk.set(table, Standing::Unpublished, Some(reason)).await?,
+                None => desk.session.script(&desk.register.removal(table)).await?,
+            }
+            outcome.state = Some(Standing::Unpublished);
+        }
+        let report = Report::of(targets.into_iter().map(|target| target.outcome).collect());
+        desk.record("unpublish", by, &report).await.map(|()| report)
+    }
+}

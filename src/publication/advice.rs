@@ -1,0 +1,116 @@
+//! What can be said of a source before it runs. Nothing here changes the database.
+
+use super::attachments;
+use super::install::{Installer, publishing_table_steps, trigger_spec};
+use super::mutex::{self, CaptureState, Claim};
+use super::selection::{self, Selected};
+use super::settings::Config;
+use crate::connector::{Result, TaskContext, Unpublished};
+use crate::sql::{Register, Right, Session};
+
+/// All that the source reads outside the database's publications.
+pub async fn unpublished(session: &mut Session, config: &Config) -> Result<Vec<Unpublished>> {
+    let (address, mut found) = (config.database.address(), Vec::new());
+    for listed in &config.settings.tables {
+        if session.find(listed).await?.is_none() {
+            let reason = format!(
+                "{listed} names no table that the worker can see, and wildcards could match one that is not published; list published tables"
+            );
+            found.push(Unpublished { setting: "tables", identity: format!("{address} {listed}"), reason });
+        }
+    }
+    let selection = match selection::select(session, config).await {
+        Err(_) if !found.is_empty() => Vec::new(),
+        selection => selection?,
+    };
+    let mut tables = Vec::new();
+    for selected in &selection {
+        let read = selected.descendants().into_iter().chain([&selected.table, &selected.read_from]);
+        tables.extend(read.map(|table| table.name.clone()));
+        found.extend(selected.settings().is_manual().then(|| Unpublished {
+            setting: "triggers",
+            identity: format!("{address} manual {}", selected.publishing),
+            reason: format!(
+                "{} is filled by others, and is no publication; remove triggers=manual",
+                selected.publishing
+            ),
+        }));
+    }
+    tables.sort();
+    tables.dedup();
+    let unlisted = Register::unpublished(session, tables).await?;
+    found.extend(unlisted.iter().map(|table| Unpublished::table(&address, &table.to_string())));
+    Ok(found)
+}
+
+/// The DDL that the first task would run now.
+pub async fn setup_sql(session: &mut Session, config: &Config, context: &TaskContext) -> Result<Vec<String>> {
+    let mut statements = indexmap::IndexSet::new();
+    for selected in &selection::select(session, config).await? {
+        let claim = Claim::of(session, &config.settings.mutex_table.0, &selected.publishing).await?;
+        claim.iter().try_for_each(|claim| claim.check_available(context, selected))?;
+        let mutex_table = selected.publishing.sibling(&config.settings.mutex_table.0);
+        if session.describe(&mutex_table).await?.is_none() {
+            statements.extend(mutex::blueprint(&mutex_table).statements(session.dialect));
+        }
+        statements.extend(capture_sql(session, config, context, selected, claim.map(|claim| claim.state)).await?);
+    }
+    Ok(statements.into_iter().collect())
+}
+
+async fn capture_sql(
+    session: &mut Session,
+    config: &Config,
+    context: &TaskContext,
+    selected: &Selected,
+    stored: Option<CaptureState>,
+) -> Result<Vec<String>> {
+    if selected.settings().is_manual() {
+        return Ok(Vec::new());
+    }
+    let installer = Installer { context, settings: &config.settings, selected, receipts: &[], shards: 1 };
+    let (mut state, wanted) = installer.plan(session, &stored.unwrap_or_default()).await?;
+    let steps = publishing_table_steps(session, selected, &mut state).await?;
+    let spec = trigger_spec(selected, &state, installer.notifies());
+    let triggers = attachments::statements(session, selected, &spec, wanted, &mut state).await?;
+    Ok(steps.into_iter().map(|step| step.statement).chain(triggers).collect())
+}
+
+/// DDL rights are asked for only where the capture is not in place.
+pub async fn missing_rights(session: &mut Session, config: &Config, context: &TaskContext) -> Result<Vec<String>> {
+    let mut missing = indexmap::IndexSet::new();
+    for selected in &selection::select(session, config).await? {
+        let (source, publishing) = (&selected.table.name, &selected.publishing);
+        let mutex_table = publishing.sibling(&config.settings.mutex_table.0);
+        let read = selected.descendants().into_iter().chain([&selected.table, &selected.read_from]);
+        let mut needs: Vec<_> = read.map(|table| (&table.name, vec![Right::Select])).collect();
+        let may_read_mutex = session.missing_rights(&mutex_table, &[Right::Select]).await?.is_none();
+        let claim = match may_read_mutex {
+            true => Claim::of(session, &config.settings.mutex_table.0, publishing).await?,
+            false => None,
+        };
+        let mut on_mutex = vec![Right::Select, Right::Update];
+        on_mutex.extend(claim.is_none().then_some(Right::Insert));
+        on_mutex.extend(session.describe(&mutex_table).await?.is_none().then_some(Right::Create));
+        let mut on_publishing = match selected.settings().is_manual() {
+            true => vec![Right::Select, Right::Update, Right::Delete],
+            false => Right::READ_AND_WRITE.to_vec(),
+        };
+        if !capture_sql(session, config, context, selected, claim.map(|claim| claim.state)).await?.is_empty() {
+            needs.push((source, vec![Right::Trigger, Right::Lock]));
+            on_publishing.push(if session.describe(publishing).await?.is_none() {
+                Right::Create
+            } else {
+                Right::Alter
+            });
+            super::children::ChildTable::walk(&selected.children, &mut |child| {
+                needs.extend(child.is_watched.then(|| (&child.table.name, vec![Right::Trigger, Right::Lock])));
+            });
+        }
+        needs.extend([(publishing, on_publishing), (&mutex_table, on_mutex)]);
+        for (table, rights) in needs {
+            missing.extend(session.missing_rights(table, &rights).await?);
+        }
+    }
+    Ok(missing.into_iter().collect())
+}

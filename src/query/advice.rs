@@ -1,0 +1,45 @@
+//! What can be said of a query source before it runs. Nothing here changes the database.
+
+use super::feed::Feed;
+use super::settings::{Config, Method};
+use crate::connector::{Result, TaskContext, Unpublished};
+use crate::sql::{Purpose, Register, Right};
+
+/// All that the source reads outside the database's publications.
+pub async fn unpublished(config: &Config) -> Result<Vec<Unpublished>> {
+    let (address, settings) = (config.database.address(), &config.settings);
+    let post_query = settings.post_query.as_ref().filter(|_| matches!(config.method, Method::PostQuery(_)));
+    let free_form = |(setting, text): (&'static str, Option<&String>)| {
+        let reason = "free-form SQL is refused; list published tables in \"tables\", with a mode".to_owned();
+        Some(Unpublished { setting, identity: format!("{address} {}", text?), reason })
+    };
+    let mut found: Vec<_> =
+        [("query", settings.query.as_ref()), ("post.query", post_query)].into_iter().filter_map(free_form).collect();
+    if !settings.tables.is_empty() {
+        let (mut session, mut tables) = (config.database.connect(Purpose::Query).await?, Vec::new());
+        for listed in &settings.tables {
+            tables.push(session.require(listed, "tables").await?.name);
+        }
+        let unlisted = Register::unpublished(&mut session, tables).await?;
+        found.extend(unlisted.iter().map(|table| Unpublished::table(&address, &table.to_string())));
+    }
+    Ok(found)
+}
+
+/// A query is tried for no rows. A post query of the user's own is not tried.
+pub async fn missing_rights(config: &Config, context: &TaskContext) -> Result<Vec<String>> {
+    let (mut session, mut missing) = (config.database.connect(Purpose::Query).await?, Vec::new());
+    for listed in config.settings.tables.iter().map(Some).chain(config.query.as_ref().map(|_| None)) {
+        let Feed { table, base, .. } = Feed::open(&mut session, config, context, listed).await?;
+        if table.query.is_none() {
+            missing.extend(session.missing_rights(&table.name, &[Right::Select]).await?);
+        } else {
+            let sql = session.sql("SELECT 1 FROM ").rows_of(&table).push(" LIMIT 0").done();
+            session.query(sql).await.map_err(|error| error.context("the query cannot be run"))?;
+        }
+        if let Some(base) = base {
+            missing.extend(session.missing_rights(&base.name, &[Right::Delete]).await?);
+        }
+    }
+    Ok(missing)
+}

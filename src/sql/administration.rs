@@ -1,0 +1,107 @@
+//! The part of a dialect that looks around a database, checks and grants rights, and writes scripts for a DBA.
+
+use async_trait::async_trait;
+
+use super::{Session, TableName};
+use crate::connector::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Right {
+    Select,
+    Insert,
+    Update,
+    Delete,
+    Trigger,
+    /// To create a table of this name.
+    Create,
+    Alter,
+    /// To keep writers out.
+    Lock,
+}
+
+impl Right {
+    pub const READ_AND_WRITE: &[Self] = &[Self::Select, Self::Insert, Self::Update, Self::Delete];
+
+    pub(super) fn keyword(self) -> &'static str {
+        match self {
+            Self::Select => "SELECT",
+            Self::Insert => "INSERT",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Trigger => "TRIGGER",
+            Self::Create => "CREATE",
+            Self::Alter => "ALTER",
+            Self::Lock => "LOCK TABLES",
+        }
+    }
+}
+
+#[async_trait]
+pub trait Administration: Send + Sync {
+    async fn list_views(&self, session: &mut Session) -> Result<Vec<TableName>>;
+
+    /// The tables that have a foreign key to `table`.
+    async fn referring_tables(&self, session: &mut Session, table: &TableName) -> Result<Vec<TableName>>;
+
+    /// Where a table without a schema is created.
+    async fn home_schema(&self, session: &mut Session) -> Result<Option<String>>;
+
+    /// The session's own account, or those of `user`, as GRANT names them. None where there are no accounts.
+    async fn accounts(&self, session: &mut Session, user: Option<&str>) -> Result<Vec<String>>;
+
+    /// What the session's account lacks of `rights`, in the database's words. It changes nothing.
+    async fn lacks(&self, session: &mut Session, table: &TableName, rights: &[Right]) -> Result<Vec<&'static str>>;
+
+    /// What an account needs before any right on `table` is of use.
+    fn grant_entry(&self, _table: &TableName, _account: &str) -> Option<String> {
+        None
+    }
+
+    /// Ends once no transaction that has written `table` is open, or fails soon.
+    fn await_writers(&self, table: &TableName) -> String;
+
+    /// Text as a constant, for a script, which can bind nothing.
+    fn literal(&self, text: &str) -> String;
+
+    /// The server's clock, in milliseconds since 1970.
+    fn now_millis(&self) -> &'static str;
+
+    fn script_style(&self) -> ScriptStyle;
+}
+
+/// How the database's own client reads a script.
+pub struct ScriptStyle {
+    pub how_to_run: &'static str,
+    pub preamble: String,
+    /// What ends each statement.
+    pub delimiter: &'static str,
+    /// Whether a transaction can undo DDL.
+    pub has_transactional_ddl: bool,
+}
+
+impl Session {
+    /// One sentence on what the account lacks of `rights`, if it lacks any.
+    pub async fn missing_rights(&mut self, table: &TableName, rights: &[Right]) -> Result<Option<String>> {
+        let lacking = self.dialect.administration().lacks(self, table, rights).await?;
+        Ok((!lacking.is_empty()).then(|| format!("the account lacks {} for {table}", lacking.join(", "))))
+    }
+
+    pub fn grants(&self, table: &TableName, rights: &[Right], accounts: &[String]) -> Vec<String> {
+        let rights = super::triggers::join(rights, ", ", |right| right.keyword().to_owned());
+        let to_account = |account: &String| {
+            let grant = format!("GRANT {rights} ON {} TO {account}", self.dialect.qualify(table));
+            self.dialect.administration().grant_entry(table, account).into_iter().chain([grant])
+        };
+        accounts.iter().flat_map(to_account).collect()
+    }
+
+    /// The rows of a query for a schema and a name.
+    pub(super) async fn query_tables(&mut self, sql: super::Sql) -> Result<Vec<TableName>> {
+        let rows = self.query_array(sql).await?;
+        let table = |[schema, name]: [crate::record::Value; 2]| TableName {
+            schema: (!schema.is_null()).then(|| schema.into_text()),
+            name: name.into_text(),
+        };
+        Ok(rows.into_iter().map(table).collect())
+    }
+}

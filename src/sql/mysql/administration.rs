@@ -1,0 +1,126 @@
+use std::sync::LazyLock;
+
+use async_trait::async_trait;
+use regex::Regex;
+
+use super::{MySql, catalog, endpoint};
+use crate::connector::Result;
+use crate::sql::{Administration, Dialect, Right, ScriptStyle, Session, TableName};
+
+#[async_trait]
+impl Administration for MySql {
+    async fn list_views(&self, session: &mut Session) -> Result<Vec<TableName>> {
+        let query = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'VIEW' \
+                     AND table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')";
+        session.query_tables(session.sql(query)).await
+    }
+
+    /// Only in the table's own schema, since MariaDB would open every table of the server.
+    async fn referring_tables(&self, session: &mut Session, table: &TableName) -> Result<Vec<TableName>> {
+        let select = "SELECT DISTINCT table_schema, table_name FROM information_schema.key_column_usage";
+        let rest = "AND referenced_table_schema = table_schema ORDER BY 1, 2";
+        session
+            .query_tables(catalog::about(session, table, select, ["table_schema", "referenced_table_name"], rest))
+            .await
+    }
+
+    async fn home_schema(&self, session: &mut Session) -> Result<Option<String>> {
+        Ok(session.query_value(session.sql("SELECT DATABASE()")).await?.as_str().map(str::to_owned))
+    }
+
+    async fn accounts(&self, session: &mut Session, user: Option<&str>) -> Result<Vec<String>> {
+        let sql = match user {
+            Some(user) => session.sql("SELECT CONCAT(user, '@', host) FROM mysql.user WHERE user = ").bind(user).done(),
+            None => session.sql("SELECT CURRENT_USER()"),
+        };
+        let quoted = |(user, host)| format!("{}@{}", self.quote(user), self.quote(host));
+        let accounts = session.query(sql).await?.concat();
+        Ok(accounts.iter().filter_map(|account| account.as_str()?.rsplit_once('@').map(quoted)).collect())
+    }
+
+    /// `information_schema` leaves out what comes from a role.
+    async fn lacks(&self, session: &mut Session, table: &TableName, rights: &[Right]) -> Result<Vec<&'static str>> {
+        let schema = match &table.schema {
+            Some(schema) => schema.clone(),
+            None => self.home_schema(session).await?.unwrap_or_default(),
+        };
+        let grants = session.query(session.sql("SHOW GRANTS")).await?.concat();
+        let is_held = |right: &str| grants.iter().any(|grant| gives(&grant.to_text(), right, &schema, &table.name));
+        Ok(rights.iter().map(|right| right.keyword()).filter(|right| !is_held(right)).collect())
+    }
+
+    fn await_writers(&self, table: &TableName) -> String {
+        format!("LOCK TABLES {} READ; UNLOCK TABLES", self.qualify(table))
+    }
+
+    fn literal(&self, text: &str) -> String {
+        format!("'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+    }
+
+    fn now_millis(&self) -> &'static str {
+        "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000"
+    }
+
+    fn script_style(&self) -> ScriptStyle {
+        ScriptStyle {
+            how_to_run: "mysql < FILE, without --force, as an account that will stay",
+            preamble: format!(
+                "SET NAMES utf8mb4;\nSET sql_mode = '{}', lock_wait_timeout = 1, explicit_defaults_for_timestamp = 1;\nDELIMITER //\n",
+                endpoint::SQL_MODE
+            ),
+            delimiter: " //",
+            has_transactional_ddl: false,
+        }
+    }
+}
+
+/// Whether a line of `SHOW GRANTS` gives the right on the table, or on some of its columns.
+fn gives(grant: &str, right: &str, schema: &str, table: &str) -> bool {
+    static GRANT: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"(?s)^GRANT (.+?) ON (\*|`(?:[^`]|``)+`)\.(\*|`(?:[^`]|``)+`) TO ").ok());
+    let Some((_, [rights, on_schema, on_table])) =
+        GRANT.as_ref().and_then(|pattern| pattern.captures(grant)).map(|found| found.extract())
+    else {
+        return false;
+    };
+    let covers = match (on_schema, on_table) {
+        ("*", _) => true,
+        (pattern, "*") => is_like(pattern, &MySql.quote(schema)),
+        _ => on_schema == MySql.quote(schema) && on_table == MySql.quote(table),
+    };
+    let mut listed = rights.split(", ").filter_map(|listed| listed.split(" (").next());
+    covers && listed.any(|listed| listed == right || listed == "ALL PRIVILEGES")
+}
+
+/// A grant on a whole schema has wildcards, unless a backslash escapes them.
+fn is_like(pattern: &str, name: &str) -> bool {
+    let (mut expression, mut symbols) = (String::new(), pattern.chars());
+    while let Some(symbol) = symbols.next() {
+        expression += &match symbol {
+            '%' => ".*".to_owned(),
+            '_' => ".".to_owned(),
+            '\\' => regex::escape(&String::from_iter(symbols.next())),
+            _ => regex::escape(&symbol.to_string()),
+        };
+    }
+    Regex::new(&format!("^{expression}$")).is_ok_and(|expression| expression.is_match(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::gives;
+
+    #[test]
+    fn grants_are_read_at_every_level() {
+        for (grant, expected) in [
+            ("GRANT ALL PRIVILEGES ON *.* TO `a`@`%`", true),
+            (r"GRANT SELECT, UPDATE ON `my\_s%`.* TO `a`@`%`", true),
+            ("GRANT SELECT (`a`, `b`), UPDATE (`b`) ON `my_shop`.`bin` TO `a`@`%`", true),
+            ("GRANT UPDATE ON `my_shop`.`bins` TO `a`@`%`", false),
+            ("GRANT SELECT ON `my_shop`.* TO `a`@`%`", false),
+            ("GRANT `role` TO `a`@`%`", false),
+        ] {
+            assert_eq!(gives(grant, "UPDATE", "my_shop", "bin"), expected, "{grant}");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+use async_trait::async_trait;
+
+use super::{Postgres, catalog, endpoint, literal};
+use crate::connector::Result;
+use crate::record::Value;
+use crate::sql::{Administration, Dialect, Right, ScriptStyle, Session, TableName};
+
+#[async_trait]
+impl Administration for Postgres {
+    async fn list_views(&self, session: &mut Session) -> Result<Vec<TableName>> {
+        let query = "SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+                     WHERE c.relkind IN ('v', 'm', 'f') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'";
+        session.query_tables(session.sql(query)).await
+    }
+
+    async fn referring_tables(&self, session: &mut Session, table: &TableName) -> Result<Vec<TableName>> {
+        let query = "SELECT DISTINCT n.nspname, c.relname FROM asked JOIN pg_constraint f ON f.confrelid = asked.oid AND f.contype = 'f' \
+                     JOIN pg_class c ON c.oid = f.conrelid AND NOT c.relispartition JOIN pg_namespace n ON n.oid = c.relnamespace ORDER BY 1, 2";
+        session.query_tables(catalog::about(session, table, query)).await
+    }
+
+    async fn home_schema(&self, session: &mut Session) -> Result<Option<String>> {
+        Ok(session.query_value(session.sql("SELECT current_schema()::text")).await?.as_str().map(str::to_owned))
+    }
+
+    async fn accounts(&self, session: &mut Session, user: Option<&str>) -> Result<Vec<String>> {
+        let own = session.query_value(session.sql("SELECT current_user::text")).await?.into_text();
+        Ok(vec![self.quote(user.unwrap_or(&own))])
+    }
+
+    /// Of a table that does not exist, only the right to create it can be lacking.
+    async fn lacks(&self, session: &mut Session, table: &TableName, rights: &[Right]) -> Result<Vec<&'static str>> {
+        let mut lacking = Vec::new();
+        for right in rights {
+            let keyword = right.keyword();
+            let (test, words) = match right {
+                Right::Create => (
+                    format!(
+                        "coalesce(has_schema_privilege({}, 'CREATE'), false)",
+                        table.schema.as_deref().map_or("current_schema()".to_owned(), literal::string)
+                    ),
+                    "CREATE on the schema",
+                ),
+                Right::Alter => (
+                    "(SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = asked.oid)".to_owned(),
+                    "ownership",
+                ),
+                Right::Lock => (
+                    "has_table_privilege(oid, 'UPDATE, DELETE, TRUNCATE')".to_owned(),
+                    "one of UPDATE, DELETE and TRUNCATE (to lock it)",
+                ),
+                Right::Delete | Right::Trigger => (format!("has_table_privilege(oid, '{keyword}')"), keyword),
+                Right::Select | Right::Insert | Right::Update => {
+                    (format!("has_any_column_privilege(oid, '{keyword}')"), keyword)
+                }
+            };
+            let has = session.query_value(catalog::about(session, table, &format!("SELECT {test} FROM asked"))).await?;
+            lacking.extend((has == Value::Boolean(false)).then_some(words));
+        }
+        Ok(lacking)
+    }
+
+    fn grant_entry(&self, table: &TableName, account: &str) -> Option<String> {
+        Some(format!("GRANT USAGE ON SCHEMA {} TO {account}", self.quote(table.schema.as_ref()?)))
+    }
+
+    fn await_writers(&self, table: &TableName) -> String {
+        format!("BEGIN; LOCK TABLE {} IN SHARE MODE; COMMIT", self.qualify(table))
+    }
+
+    fn literal(&self, text: &str) -> String {
+        literal::string(text)
+    }
+
+    fn now_millis(&self) -> &'static str {
+        "(extract(epoch FROM clock_timestamp()) * 1000)::bigint"
+    }
+
+    fn script_style(&self) -> ScriptStyle {
+        ScriptStyle {
+            how_to_run: "psql -f FILE, as the owner of the tables",
+            preamble: format!(
+                "SET client_encoding = 'UTF8';\nSET client_min_messages = warning;\nSET lock_timeout = {};\n",
+                endpoint::SHORT_LOCK_WAIT_MS
+            ),
+            delimiter: ";",
+            has_transactional_ddl: true,
+        }
+    }
+}
