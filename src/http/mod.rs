@@ -1,6 +1,7 @@
 //! The REST API: Kafka Connect's, with our additions, and the built-in registry's under `/registry`.
 
 mod connectors;
+mod databases;
 mod dead_letters;
 mod door;
 mod loggers;
@@ -89,6 +90,7 @@ fn routes() -> Vec<Route> {
         offsets::routes(),
         dead_letters::routes(),
         xsd::routes(),
+        databases::routes(),
         plugins::routes(),
         loggers::routes(),
         openapi::routes(),

@@ -14,5 +14,5 @@ pub(super) mod tests;
 mod wire;
 
 pub use decode::Decoder;
-use schema_text::schema_text;
+pub use schema_text::schema_text;
 pub use wire::{Avro, Choice, IdPlace, Strategy};

@@ -7,7 +7,7 @@ mod xsd;
 
 pub(super) use read::read;
 pub(super) use write::XmlWriter;
-pub use xsd::xsd;
+pub use xsd::{xsd, xsd_type};
 
 use crate::record::{Field, Type};
 

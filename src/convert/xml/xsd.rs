@@ -101,6 +101,15 @@ impl Page {
     }
 }
 
+/// The built-in type of a column's element.
+pub fn xsd_type(ty: &Type) -> String {
+    match ty {
+        Type::Decimal { .. } => "xs:decimal".to_owned(),
+        Type::Array(item) => format!("xs:sequence of {}", xsd_type(item)),
+        _ => format!("xs:{}", scalar_name(ty).as_deref().unwrap_or("sequence")),
+    }
+}
+
 /// But for a decimal's, it is also the name of the built-in type.
 fn scalar_name(ty: &Type) -> Option<String> {
     let name = match ty {
