@@ -22,6 +22,7 @@ mod query;
 mod subscription;
 
 mod catalog;
+mod compat;
 mod registry;
 
 mod worker;

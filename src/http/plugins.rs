@@ -3,13 +3,15 @@
 use std::collections::HashMap;
 
 use axum::Json;
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use serde_json::{Value, json};
 
 use super::reply::{ApiError, JsonBody, Reply};
 use super::route::Route;
 use super::{Started, VERSION};
 use crate::config::{Asked, Problems, Properties, files, secrets};
+use crate::convert::Converters;
+use crate::transform::Transforms;
 use crate::worker::plugins;
 
 const CLASS: &str = "connector.class";
@@ -17,7 +19,9 @@ const GROUP: &str = "Common";
 
 pub fn routes() -> Vec<Route> {
     vec![
-        Route::get("/connector-plugins", list, "List the connector classes").gives(200, "Plugins"),
+        Route::get("/connector-plugins", list, "List the connector classes")
+            .query("connectorsOnly", "boolean", "If false, converters, transforms and predicates too")
+            .gives(200, "Plugins"),
         Route::get("/connector-plugins/{class}/config", settings, "List a class's settings").gives(200, "Settings"),
         Route::put("/connector-plugins/{class}/config/validate", validate, "Check a config, without storing it")
             .takes("Config")
@@ -25,12 +29,20 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn list(_: Started) -> Json<Value> {
-    Json(
-        plugins::all()
-            .map(|(class, direction)| json!({"class": class, "type": direction, "version": VERSION}))
-            .collect(),
-    )
+async fn list(_: Started, Query(parameters): Query<Vec<(String, String)>>) -> Json<Value> {
+    let mut classes: Vec<(String, Value)> =
+        plugins::all().map(|(class, direction)| (class.to_owned(), json!(direction))).collect();
+    if parameters.iter().any(|(name, value)| name == "connectorsOnly" && value.eq_ignore_ascii_case("false")) {
+        let converters = Converters::CLASSES.map(str::to_owned).into();
+        for (kind, names) in [
+            ("converter", converters),
+            ("transformation", Transforms::classes()),
+            ("predicate", Transforms::predicate_classes()),
+        ] {
+            classes.extend(names.into_iter().map(|class| (class, json!(kind))));
+        }
+    }
+    Json(classes.into_iter().map(|(class, kind)| json!({"class": class, "type": kind, "version": VERSION})).collect())
 }
 
 fn definition(order: usize, setting: &Asked) -> Value {
@@ -49,10 +61,12 @@ fn complaint_about_class(Problems(problems): &Problems) -> Option<&str> {
 
 async fn settings(Started(worker): Started, Path(name): Path<String>) -> Reply {
     let config = Properties::from([(CLASS.to_owned(), plugins::full_name(&name).to_owned())]);
-    let (settings, problems) = plugins::examine(&config, &worker.services.config);
-    match complaint_about_class(&problems) {
+    let (settings, definition) = plugins::examine(&config, &worker.services.config);
+    match definition.as_ref().err().and_then(complaint_about_class) {
         Some(_) => Err(ApiError::not_found(format!("Unknown plugin {name}."))),
-        None => Ok(Json(settings.iter().enumerate().map(|(order, setting)| definition(order, setting)).collect())),
+        None => {
+            Ok(Json(settings.iter().enumerate().map(|(order, setting)| self::definition(order, setting)).collect()))
+        }
     }
 }
 
@@ -65,7 +79,9 @@ async fn validate(Started(worker): Started, Path(name): Path<String>, JsonBody(b
             "Included connector type {included} does not match request type {name}"
         )));
     }
-    let (mut settings, problems) = plugins::examine(&config, &worker.services.config);
+    let (mut settings, read) = plugins::examine(&config, &worker.services.config);
+    let (warnings, problems) =
+        read.map_or_else(|problems| (Vec::new(), problems), |read| (read.warnings, Problems(Vec::new())));
     if let Some(complaint) = complaint_about_class(&problems) {
         return Err(ApiError::bad_request(complaint));
     }
@@ -93,5 +109,9 @@ async fn validate(Started(worker): Started, Path(name): Path<String>, JsonBody(b
         json!({"definition": definition(order, setting), "value": value})
     };
     let configs: Value = settings.iter().enumerate().map(describe).collect();
-    Ok(Json(json!({"name": class, "error_count": problems.0.len(), "groups": [GROUP], "configs": configs})))
+    let mut verdict = json!({"name": class, "error_count": problems.0.len(), "groups": [GROUP], "configs": configs});
+    if !warnings.is_empty() {
+        verdict["warnings"] = json!(warnings);
+    }
+    Ok(Json(verdict))
 }

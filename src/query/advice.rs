@@ -2,19 +2,22 @@
 
 use super::feed::Feed;
 use super::settings::{Config, Method};
+use super::sql_text::SqlText;
 use crate::connector::{Result, TaskContext, Unpublished};
 use crate::sql::{Purpose, Register, Right};
 
 /// All that the source reads outside the database's publications.
 pub async fn unpublished(config: &Config) -> Result<Vec<Unpublished>> {
     let (address, settings) = (config.database.address(), &config.settings);
-    let post_query = settings.post_query.as_ref().filter(|_| matches!(config.method, Method::PostQuery(_)));
-    let free_form = |(setting, text): (&'static str, Option<&String>)| {
-        let reason = "free-form SQL is refused; list published tables in \"tables\", with a mode".to_owned();
+    let post_query = settings.post_query.as_deref().filter(|_| matches!(config.method, Method::PostQuery(_)));
+    let free_form = |(setting, text): (&'static str, Option<&str>)| {
+        let reason = "free-form SQL is refused; read published tables by their names".to_owned();
         Some(Unpublished { setting, identity: format!("{address} {}", text?), reason })
     };
-    let mut found: Vec<_> =
-        [("query", settings.query.as_ref()), ("post.query", post_query)].into_iter().filter_map(free_form).collect();
+    let mut found: Vec<_> = [("query", config.query.as_ref().map(SqlText::as_str)), ("post.query", post_query)]
+        .into_iter()
+        .filter_map(free_form)
+        .collect();
     if !settings.tables.is_empty() {
         let (mut session, mut tables) = (config.database.connect(Purpose::Query).await?, Vec::new());
         for listed in &settings.tables {

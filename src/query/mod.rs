@@ -3,6 +3,7 @@
 mod advice;
 mod cursor;
 mod feed;
+mod guise;
 mod post;
 mod round;
 mod settings;
@@ -13,47 +14,57 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-#[cfg(test)]
-pub use settings::QuerySettings;
+pub use advice::{missing_rights, unpublished};
+
+pub use guise::Guise;
+pub use settings::{Config, Method, Mode, QuerySettings, Whole};
+pub use sql_text::SqlText;
+pub use task::Task;
 
 use crate::connector::{
     Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext, Unpublished,
 };
 use crate::record::{Op, Record, Value};
-use crate::sql::Purpose;
-use settings::Config;
-
+use crate::sql::{Database, Purpose};
 pub const PLUGIN: Plugin = Plugin {
     class: "QuerySource",
     direction: Direction::Source,
     configure: |reader| Some(Connector::Source(Arc::new(QuerySource(Arc::new(Config::read(reader)?))))),
 };
 
+/// For each table or query, the record of a row of nulls.
+pub async fn blank_records(
+    database: &Database,
+    configs: &[Arc<Config>],
+    context: &TaskContext,
+) -> Result<Vec<(String, Record)>> {
+    let (mut session, mut blanks) = (database.connect(Purpose::Query).await?, Vec::new());
+    for (config, listed) in Config::feeds(configs) {
+        let mut feed = feed::Feed::open(&mut session, config, context, listed).await?;
+        let nulls = vec![Value::Null; feed.table.columns.len()];
+        blanks.push((feed.table.name.to_string(), feed.record(&session, Op::Insert, nulls)?));
+    }
+    Ok(blanks)
+}
+
 struct QuerySource(Arc<Config>);
 
 #[async_trait]
 impl SourceConnector for QuerySource {
     async fn start(&self, context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn Source>> {
-        Ok(Box::new(task::Task::start(&self.0, context, &offsets).await?))
+        Ok(Box::new(Task::start(&self.0.database, std::slice::from_ref(&self.0), context, &offsets).await?))
     }
 
     async fn missing_rights(&self, context: &TaskContext) -> Result<Vec<String>> {
-        advice::missing_rights(&self.0, context).await
+        missing_rights(&self.0, context).await
     }
 
     async fn unpublished(&self) -> Result<Vec<Unpublished>> {
-        advice::unpublished(&self.0).await
+        unpublished(&self.0).await
     }
 
     async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>> {
-        let (config, mut blanks) = (&self.0, Vec::new());
-        let mut session = config.database.connect(Purpose::Query).await?;
-        for listed in config.settings.tables.iter().map(Some).chain(config.query.as_ref().map(|_| None)) {
-            let mut feed = feed::Feed::open(&mut session, config, context, listed).await?;
-            let nulls = vec![Value::Null; feed.table.columns.len()];
-            blanks.push((feed.table.name.to_string(), feed.record(&session, Op::Insert, nulls)?));
-        }
-        Ok(blanks)
+        blank_records(&self.0.database, std::slice::from_ref(&self.0), context).await
     }
 
     /// It installs no capture.

@@ -83,12 +83,17 @@ impl Services {
     /// Kafka as the connector's own client settings see it.
     async fn cluster_for(&self, definition: &Definition) -> Result<Arc<Cluster>> {
         let role = if definition.direction() == Direction::Source { Role::Producer } else { Role::Consumer };
-        self.cluster.for_connector(&definition.clients, role).await
+        self.cluster
+            .for_connector(&definition.clients, role, self.config.internal_topics(1).map(|topic| topic.name).into())
+            .await
     }
 
-    /// A config that cannot be used has one task, whose status says why.
+    /// A config that this worker cannot use may do for others, so each task that it could have gets a status.
     fn task_count(&self, stored: &Stored) -> u32 {
-        self.definition(stored).map_or(1, |definition| definition.task_count)
+        let most =
+            || -> u32 { stored.config.get("tasks.max").and_then(|count| count.trim().parse().ok()).unwrap_or(1) };
+        self.definition(stored)
+            .map_or_else(|_| most().clamp(1, definition::MOST_TASKS as u32), |definition| definition.task_count)
     }
 
     fn slot_of(&self, stored: &Stored, number: u32) -> i32 {
@@ -281,14 +286,9 @@ impl Worker {
     /// Cautions about a connector's tables. A database that is slow or wrong is left for the task to report.
     pub async fn advise(&self, config: &Properties) -> Vec<String> {
         let Ok(definition) = self.define(config) else { return Vec::new() };
-        tokio::time::timeout(Duration::from_secs(2), definition.connector.advise())
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .unwrap_or_default()
-            .iter()
-            .map(|warning| secrets::scrub(warning))
-            .collect()
+        let advice = tokio::time::timeout(Duration::from_secs(2), definition.connector.advise()).await;
+        let advice = advice.ok().and_then(Result::ok).unwrap_or_default();
+        definition.warnings.iter().chain(&advice).map(|warning| secrets::scrub(warning)).collect()
     }
 
     /// Restarts the tasks, which read their tables anew, and waits until they have.

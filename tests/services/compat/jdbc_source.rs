@@ -1,0 +1,141 @@
+//! The configs of Confluent's and Aiven's JDBC sources.
+
+use serde_json::{Value, json};
+
+use super::{config, import, register};
+use crate::rig::{Db, Kind, Worker, merged};
+
+const CONFLUENT: &str = "io.confluent.connect.jdbc.JdbcSourceConnector";
+const AIVEN: &str = "io.aiven.connect.jdbc.JdbcSourceConnector";
+
+fn source(class: &str, worker: &Worker, db: &Db, more: Value) -> Value {
+    let base = json!({"topic.prefix": worker.name(""), "poll.interval.ms": 50, "topic.creation.default.partitions": 1});
+    config(class, db, merged(base, more))
+}
+
+async fn ids(worker: &Worker, topic: &str, count: usize) -> Vec<i64> {
+    worker.topic(topic).until_count(count).await.iter().map(|seen| seen.value["id"].as_i64().unwrap()).collect()
+}
+
+on_databases!(a_cursor_goes_on_from_their_offset_and_is_stored_in_their_form);
+
+async fn a_cursor_goes_on_from_their_offset_and_is_stored_in_their_form(kind: Kind) {
+    let time = if kind == Kind::MySql { "datetime(6)" } else { "timestamp" };
+    let rows = "(1, '2020-01-01 00:00:01.500250'), (2, '2020-01-01 00:00:01.500250'), (3, '2020-01-01 00:00:01.500100'), (4, '2020-01-01T00:00:02.000001')";
+    let script =
+        format!("CREATE TABLE job (id int PRIMARY KEY, changed {time} NOT NULL); INSERT INTO job VALUES {rows}");
+    let (worker, db) = (Worker::start().await, Db::new(kind, &script).await);
+    let more = json!({"mode": "timestamp+incrementing", "table.whitelist": "job", "incrementing.column.name": "id", "timestamp.column.name": "changed"});
+    let body = json!({"name": worker.name("out"), "config": source(CONFLUENT, &worker, &db, more), "initial_state": "STOPPED"});
+    assert_eq!(worker.call("POST", "/connectors", body).await.0, 201);
+    let table = match kind {
+        Kind::Postgres => "shop.public.job".to_owned(),
+        Kind::MySql => format!("{}.job", db.url.rsplit('/').next().unwrap()),
+        Kind::Sqlite => "job".to_owned(),
+    };
+    let partition = json!({"protocol": "1", "table": table});
+    let theirs = json!({"partition": partition, "offset": {"timestamp": 1_577_836_801_500_i64, "timestamp_nanos": 500_250_000, "incrementing": 1}});
+    assert_eq!(worker.call("PATCH", &worker.path("out", "/offsets"), json!({"offsets": [theirs]})).await.0, 200);
+    worker.tell("PUT", "out", "/resume").await;
+    assert_eq!(ids(&worker, "job", 2).await, [2, 4]);
+    let stored = worker.get(&worker.path("out", "/offsets")).await["offsets"].clone();
+    let cursor =
+        ["timestamp", "timestamp_nanos", "incrementing"].map(|name| stored[0]["offset"][name].as_i64().unwrap());
+    assert_eq!(
+        (stored.as_array().unwrap().len(), &stored[0]["partition"], cursor),
+        (1, &partition, [1_577_836_802_000, 1000, 4])
+    );
+
+    worker.tell("POST", "out", "/restart").await;
+    db.run("INSERT INTO job VALUES (5, '2020-01-02 00:00:00')").await;
+    assert_eq!(ids(&worker, "job", 3).await, [2, 4, 5]);
+}
+
+#[tokio::test]
+async fn records_have_their_schemas_and_no_key() {
+    let script = "CREATE TABLE part (id serial PRIMARY KEY, small numeric(4), price numeric(8, 2) NOT NULL, seen timestamptz, tag uuid, sizes int[]);
+        INSERT INTO part VALUES (1, 7, 12.50, '2020-01-01 00:00:01.500999Z', '00000000-0000-0000-0000-000000000001', '{3}')";
+    let (worker, db) = (Worker::start().await, Db::new(Kind::Postgres, script).await);
+    worker
+        .put("out", source(CONFLUENT, &worker, &db, json!({"mode": "incrementing", "numeric.mapping": "best_fit"})))
+        .await;
+    let seen = worker.topic("part").until_count(1).await.remove(0);
+    let tag = "00000000-0000-0000-0000-000000000001";
+    assert_eq!(
+        (seen.key, seen.value),
+        (
+            json!(null),
+            json!({"id": 1, "small": 7, "price": 12.5, "seen": 1_577_836_801_500_i64, "tag": tag, "sizes": [3]})
+        )
+    );
+    let registered = worker.get(&format!("/registry/subjects/{}-value/versions/latest", worker.name("part"))).await;
+    let schema: Value = serde_json::from_str(registered["schema"].as_str().unwrap()).unwrap();
+    let types: Vec<&Value> = schema["fields"].as_array().unwrap().iter().map(|field| &field["type"]).collect();
+    let timestamp = json!({"type": "long", "connect.name": "org.apache.kafka.connect.data.Timestamp", "connect.version": 1, "logicalType": "timestamp-millis"});
+    assert_eq!(schema["name"], "part");
+    assert_eq!(
+        json!(types[..5]),
+        json!(["int", ["null", {"type": "int", "connect.type": "int16"}], "double", ["null", timestamp], ["null", "string"]])
+    );
+
+    let query = json!({"mode": "bulk", "query": "SELECT seen FROM part", "topic.prefix": worker.name("q"), "poll.interval.ms": 600_000,
+        "timestamp.granularity": "nanos_iso_datetime_string"});
+    worker.put("query", source(CONFLUENT, &worker, &db, query)).await;
+    assert_eq!(worker.topic("q").until_count(1).await[0].value, json!({"seen": "2020-01-01T00:00:01.500999000"}));
+}
+
+#[tokio::test]
+async fn tables_are_chosen_by_lists_and_new_ones_are_found() {
+    let script = "CREATE SCHEMA shop; CREATE TABLE shop.a1 (n int NOT NULL, id int); CREATE TABLE shop.a2 (id int); CREATE TABLE b (id int);
+        INSERT INTO shop.a1 VALUES (1, 10); INSERT INTO b VALUES (1), (2)";
+    let (worker, db) = (Worker::start().await, Db::new(Kind::Postgres, script).await);
+    let more = json!({"mode": "incrementing", "table.include.list": "shop\\.a.*", "table.exclude.list": ".*2", "table.poll.interval.ms": 100,
+        "incrementing.column.mapping": ".*a1:n, .*:id"});
+    worker.put("out", source(CONFLUENT, &worker, &db, more)).await;
+    assert_eq!(ids(&worker, "a1", 1).await, [10]);
+    db.run(
+        "CREATE TABLE shop.a3 (id int NOT NULL); INSERT INTO shop.a3 VALUES (30); INSERT INTO shop.a1 VALUES (2, 5)",
+    )
+    .await;
+    assert_eq!((ids(&worker, "a3", 1).await, ids(&worker, "a1", 2).await), (vec![30], vec![10, 5]));
+
+    let aiven = json!({"mode": "incrementing", "schema.pattern": "pub%", "incrementing.column.name": "id", "incrementing.initial": 1});
+    worker.put("aiven", source(AIVEN, &worker, &db, aiven)).await;
+    assert!(worker.until_failed("aiven").await.contains("validate.non.null=false"));
+    worker.change("aiven", json!({"validate.non.null": false})).await;
+    assert_eq!(ids(&worker, "b", 1).await, [2]);
+
+    for (class, more, reason) in [
+        (CONFLUENT, json!({}), "mode: this setting is required"),
+        (CONFLUENT, json!({"mode": "bulk", "query.suffix": "WHERE id > 1"}), "query.suffix: only LIMIT"),
+        (CONFLUENT, json!({"mode": "bulk", "table.types": "VIEW"}), "views are found only by name"),
+        (AIVEN, json!({"mode": "bulk", "table.include.list": "a"}), "table.include.list: there is no such setting"),
+    ] {
+        let (code, answer) = register(&worker, "bad", source(class, &worker, &db, more)).await;
+        assert!(code == 400 && answer.contains(reason), "{answer}");
+    }
+}
+
+/// Neither maker's source can be fetched as a jar, so another worker stands for Kafka Connect here.
+#[tokio::test]
+async fn an_imported_source_goes_on_from_its_offsets() {
+    let (old, new) = (Worker::start().await, Worker::start().await);
+    let db = Db::new(Kind::Sqlite, "CREATE TABLE job (id INTEGER PRIMARY KEY); INSERT INTO job VALUES (1), (2)").await;
+    let registry = format!("{}/registry", old.url);
+    old.put(
+        "out",
+        source(CONFLUENT, &old, &db, json!({"mode": "incrementing", "value.converter.schema.registry.url": registry})),
+    )
+    .await;
+    assert_eq!(ids(&old, "job", 2).await, [1, 2]);
+
+    let (code, asked) = import(&old.url, &new, &[]).await;
+    assert!(code == 1 && asked.contains("stop it there") && asked.contains("add --yes"), "{asked}");
+    assert_eq!((import(&old.url, &new, &["--dry-run"]).await.0, new.get("/connectors").await), (0, json!([])));
+    let (code, done) = import(&old.url, &new, &["--yes"]).await;
+    assert!(code == 0 && done.contains("out: imported"), "{done}");
+    assert_eq!(old.get(&old.path("out", "/status")).await["connector"]["state"], "STOPPED");
+    db.run("INSERT INTO job VALUES (3)").await;
+    assert_eq!(ids(&old, "job", 3).await, [1, 2, 3]);
+    assert!(import(&old.url, &new, &["--yes"]).await.1.contains("has a connector of this name already"));
+}
