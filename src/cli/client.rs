@@ -81,12 +81,30 @@ impl Client {
         query: &[(&str, String)],
         body: Option<&impl Serialize>,
     ) -> Result<T, Failure> {
+        let request = body.into_iter().fold(self.build(method, path, query)?, |request, body| request.json(body));
+        self.parse(&self.send(request).await?)
+    }
+
+    /// For work that takes as long as it has tables.
+    pub async fn post_patiently<T: DeserializeOwned>(&self, path: &[&str], body: &Value) -> Result<T, Failure> {
+        const A_DAY: Duration = Duration::from_secs(86_400);
+        self.parse(&self.send(self.build(Method::POST, path, &[])?.json(body).timeout(A_DAY)).await?)
+    }
+
+    pub async fn text(&self, path: &[&str], query: &[(&str, String)]) -> Result<String, Failure> {
+        Ok(String::from_utf8(self.send(self.build(Method::GET, path, query)?).await?)?)
+    }
+
+    fn build(&self, method: Method, path: &[&str], query: &[(&str, String)]) -> Result<RequestBuilder, Failure> {
         let mut url = self.address.url.clone();
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
         url.path_segments_mut().map_err(|()| "--url must be like http://127.0.0.1:8083")?.pop_if_empty().extend(path);
-        let request = body.into_iter().fold(self.http.request(method, url), |request, body| request.json(body));
+        Ok(self.http.request(method, url))
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>, Failure> {
         let origin = self.address.url.origin().ascii_serialization();
         let response = self.sign(request)?.send().await.map_err(|error| match format!("{error:?}").contains("certificate verify failed") {
             true => format!("the certificate of {origin} is not trusted, or is for another name; give its authority with --cacert"),
@@ -96,7 +114,7 @@ impl Client {
         if status == StatusCode::UNAUTHORIZED {
             return Err(format!("{origin} wants credentials that it knows; give them with --user or --token").into());
         }
-        let bytes = response.bytes().await.unwrap_or_default();
+        let bytes = response.bytes().await.map_err(|_| format!("{origin} broke off its answer"))?;
         if !status.is_success() {
             let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
             return Err(body["message"]
@@ -104,7 +122,12 @@ impl Client {
                 .map_or_else(|| format!("{origin} answered {status}"), str::to_owned)
                 .into());
         }
-        serde_json::from_slice(if bytes.is_empty() { b"null" } else { &bytes })
+        Ok(bytes.into())
+    }
+
+    fn parse<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, Failure> {
+        let origin = self.address.url.origin().ascii_serialization();
+        serde_json::from_slice(if bytes.is_empty() { b"null" } else { bytes })
             .map_err(|_| format!("{origin} does not answer as a rowferry worker does").into())
     }
 }

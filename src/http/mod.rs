@@ -2,6 +2,7 @@
 
 mod connectors;
 mod console;
+mod databases;
 mod dead_letters;
 mod door;
 mod exposition;
@@ -93,6 +94,7 @@ fn routes() -> Vec<Route> {
         offsets::routes(),
         dead_letters::routes(),
         xsd::routes(),
+        databases::routes(),
         plugins::routes(),
         loggers::routes(),
         overview::routes(),

@@ -1,5 +1,6 @@
 //! Databases, behind the [`Dialect`] trait. A new database is one folder here and one line in [`database`].
 
+mod administration;
 mod capture;
 mod catalog;
 mod children;
@@ -12,6 +13,7 @@ mod mysql;
 mod names;
 mod postgres;
 mod publishing;
+mod register;
 pub mod rows;
 mod server_url;
 mod session;
@@ -19,6 +21,7 @@ mod sqlite;
 mod statement;
 mod triggers;
 
+pub use administration::{Administration, Right, ScriptStyle};
 pub use capture::{Capture, Drifted, Staging};
 pub use catalog::{Column, ColumnType, ForeignKey, JoinPair, Table, TableKind, UniqueKey};
 pub use children::{Child, read_children};
@@ -28,6 +31,7 @@ pub use fit::{fit, fit_for_join, fit_note, retype};
 pub use like::is_like;
 pub use names::{Identifier, TableName, TableRef, shorten};
 pub use publishing::{Opcode, PublishingLayout, Settlement, Status, adb};
+pub use register::{Register, Registration, Standing};
 pub use session::{Rows, Session};
 pub use statement::Sql;
 pub use triggers::{Events, Link, Script, Slot, TriggerNames, TriggerSpec, WatchSpec};

@@ -14,6 +14,7 @@ use super::Maker;
 use crate::config::{Parse, Reader};
 use crate::connector::{
     Backlog, Connector, Error, Fault, Offset, Purged, Result, Source, SourceBatch, SourceConnector, TaskContext,
+    Unpublished,
 };
 use crate::kafka::TopicTemplate;
 use crate::query::{self, Guise, Method, Mode, QuerySettings, SqlText};
@@ -112,6 +113,33 @@ impl SourceConnector for JdbcSource {
 
     async fn ping(&self) -> Result<()> {
         self.base.database.connect(Purpose::Query).await.map(drop)
+    }
+
+    async fn missing_rights(&self, context: &TaskContext) -> Result<Vec<String>> {
+        let mut missing = Vec::new();
+        for config in self.configs(&self.tables().await?, &[])? {
+            missing.extend(query::missing_rights(&config, context).await?);
+        }
+        Ok(missing)
+    }
+
+    async fn unpublished(&self) -> Result<Vec<Unpublished>> {
+        let (tables, listed, mut found) = (self.tables().await?, &self.settings.common.whitelist, Vec::new());
+        let exists =
+            |listed: &TableRef| tables.iter().any(|table| table.name.name.eq_ignore_ascii_case(&listed.name.text));
+        if self.base.query.is_none() && (listed.is_empty() || !listed.iter().all(exists)) {
+            found.push(Unpublished {
+                setting: "table.whitelist",
+                identity: format!("{} {listed:?}", self.base.database.address()),
+                reason:
+                    "a table that comes later could be read unpublished; list published tables here, and only those"
+                        .to_owned(),
+            });
+        }
+        for config in self.configs(&tables, &[])? {
+            found.extend(query::unpublished(&config).await?);
+        }
+        Ok(found)
     }
 
     /// It installs no capture.
