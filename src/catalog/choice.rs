@@ -8,8 +8,8 @@ use super::filter::{Filter, Filters, LONGEST_PATTERN};
 use super::{Outcome, text_format};
 use crate::config::Parse;
 use crate::connector::{Error, Result};
-use crate::publication::{is_like, publishing_tables};
-use crate::sql::{Dialect, Session, TableName, TableRef};
+use crate::publication::publishing_tables;
+use crate::sql::{Dialect, Session, TableName, TableRef, is_like};
 
 const MOST_NAMES: usize = 10_000;
 /// Each is compared with every table.

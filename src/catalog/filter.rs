@@ -2,8 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::publication::is_like;
-use crate::sql::{Identifier, TableName};
+use crate::sql::{Identifier, TableName, is_like};
 
 /// No name is nearly this long, and matching takes time for each character.
 pub const LONGEST_PATTERN: usize = 600;

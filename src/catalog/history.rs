@@ -24,7 +24,7 @@ pub fn blueprint(register: &Register) -> Blueprint {
         Field::new("requested", Type::Int32, false),
         Field::new("succeeded", Type::Int32, false),
     ];
-    Blueprint { serial: Some("id"), ..Blueprint::new(&TableRef::from(&table(register)), fields, &[]) }
+    Blueprint::numbered(&TableRef::from(&table(register)), fields)
 }
 
 pub struct Entry<'a> {

@@ -134,7 +134,7 @@ async fn attempt(desk: &mut Desk, table: &TableName, kept: Option<Standing>) -> 
             let proof = session.dialect.administration().await_writers(table);
             session.script(&proof).await.map_or(Attempt::Unproven, |()| Attempt::Proven)
         }
-        Err(error) if matches!(error.fault, Fault::Contention | Fault::Outdated) => Attempt::Busy,
+        Err(error) if error.fault == Fault::Contention => Attempt::Busy,
         Err(error) => Attempt::Failed(error.message),
     }
 }
@@ -152,7 +152,7 @@ fn verdict(attempt: Attempt, tries_later: bool) -> (Standing, Option<String>) {
         ),
         Attempt::Busy => (
             Standing::Failed,
-            "the table is busy, and making its triggers needs a moment's lock; publish it again, or set retry.publish.lock=true",
+            "the table is busy, and making its triggers needs a moment's lock; publish it again, or let the worker's own account keep trying with retry.publish.lock=true",
         ),
     };
     (state, Some(reason.to_owned()))

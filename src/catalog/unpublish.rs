@@ -4,22 +4,31 @@ use super::choice::{Candidates, Target};
 use super::desk::Desk;
 use super::{Catalog, Choice, Report};
 use crate::connector::Result;
-use crate::publication::{Readers, remove_unless_read};
+use crate::publication::{Readers, remove_unless_read, remove_untaken};
 use crate::sql::Standing;
 
 impl Catalog {
     pub async fn unpublish(&self, choice: &Choice, readers: &Readers, by: &str) -> Result<Report> {
         let mut desk = Desk::open(self, choice.administrator.as_ref()).await?;
-        let mut tables: Vec<_> = desk.states().await?.into_keys().collect();
+        let before = desk.states().await?;
+        let mut tables: Vec<_> = before.keys().cloned().collect();
         tables.sort();
         let mut targets = Candidates::of_publications(self.database.dialect, tables.into_iter()).chosen(choice)?;
         desk.prepare_to_write().await?;
         for Target { table, outcome } in &mut targets {
             let Some(table) = table else { continue };
             let _turn = self.turn.lock().await;
-            // First, so that no new connector takes a capture that is about to go.
-            desk.set(table, Standing::Unpublished, None).await?;
-            (outcome.ok, outcome.reason) = match remove_unless_read(&mut desk.session, table, readers).await {
+            // A request that never succeeded has no say over a capture that a connector made.
+            let state =
+                before.get(table).copied().filter(|state| !state.is_published()).unwrap_or(Standing::Unpublished);
+            let removal = if state == Standing::Unpublished {
+                // First, so that no new connector takes a capture that is about to go.
+                desk.set(table, state, None).await?;
+                remove_unless_read(&mut desk.session, table, readers).await
+            } else {
+                remove_untaken(&mut desk.session, table).await.map(|()| Vec::new())
+            };
+            (outcome.ok, outcome.reason) = match removal {
                 Ok(owners) if owners.is_empty() => (true, None),
                 Ok(owners) => (true, Some(format!("its capture stays for {}", owners.join(" and ")))),
                 Err(error) => {
@@ -27,11 +36,12 @@ impl Catalog {
                     (false, Some(format!("its capture could not be removed, so unpublish it again: {error}")))
                 }
             };
+            let kept = if state == Standing::Unpublished { state } else { Standing::Failed };
             match &outcome.reason {
-                Some(reason) => desk.set(table, Standing::Unpublished, Some(reason)).await?,
+                Some(reason) => desk.set(table, kept, Some(reason)).await?,
                 None => desk.session.script(&desk.register.removal(table)).await?,
             }
-            outcome.state = Some(Standing::Unpublished);
+            outcome.state = Some(if outcome.ok { Standing::Unpublished } else { kept });
         }
         let report = Report::of(targets.into_iter().map(|target| target.outcome).collect());
         desk.record("unpublish", by, &report).await.map(|()| report)

@@ -33,10 +33,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use provision::Provision;
-pub use published::{CaptureFacts, Readers, capture_facts, publishing_tables, remove_unless_read, trim_unread};
+pub use published::{
+    CaptureFacts, Readers, capture_facts, publishing_tables, remove_unless_read, remove_untaken, trim_unread,
+};
 #[cfg(test)]
 pub use settings::{ChildSettings, PublicationSettings, TableSettings};
-pub use wildcards::is_like;
 
 use crate::connector::{
     Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext, Unpublished,

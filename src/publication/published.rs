@@ -75,6 +75,14 @@ pub async fn remove_unless_read(session: &mut Session, table: &TableName, reader
     Ok(owners)
 }
 
+/// Removes the capture only if no connector has ever taken it.
+pub async fn remove_untaken(session: &mut Session, table: &TableName) -> Result<()> {
+    match claim_of(session, table).await?.filter(Claim::is_unread) {
+        Some(claim) => purge::discard(session, claim, table).await,
+        None => Ok(()),
+    }
+}
+
 /// Deletes old rows from a capture that no connector has taken. The first to take it backfills the table.
 pub async fn trim_unread(session: &mut Session, table: &TableName, retention: Duration) -> Result<()> {
     const ROWS_AT_ONCE: usize = 10_000;

@@ -45,7 +45,7 @@ impl Worker {
                 }
                 tracing::warn!(
                                     connector = ?name,
-                                    "its triggers and waiting rows are kept, and its publishing tables grow until it is created again; to remove them, create it again and delete it with ?purge=true"
+                                    "but for unpublished tables, its triggers and waiting rows are kept, and its publishing tables grow until it is created again; to remove them, create it again and delete it with ?purge=true"
                 )
             }
             (Ok((Connector::Sink(_), _)), Removal::Purge { .. }) => {
