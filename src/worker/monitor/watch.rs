@@ -75,7 +75,11 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(stored: &Stored, definition: Arc<Definition>) -> Self {
-        let connection: Vec<_> = stored.config.iter().filter(|(key, _)| key.starts_with("connection.")).collect();
+        let mut connection: Vec<_> = stored.config.iter().filter(|(key, _)| key.starts_with("connection.")).collect();
+        // A class that names its database in other keys shares no ping.
+        if connection.is_empty() {
+            connection.extend(&stored.config);
+        }
         Self {
             definition,
             version: stored.version,

@@ -88,7 +88,7 @@ function offers(draft, parent, listener) {
     "div",
     "row",
     [...suggested].map((name) => button(`Add ${name}`, () => add(name))),
-    button(parent ? "Nest another table" : "Add another table", addOther, { class: "quiet" }),
+    button(parent ? "Nest another table" : "Add another table", addOther),
   );
 }
 

@@ -83,7 +83,7 @@ export function publishing(database, changed) {
       const effect = h(
         "p",
         "",
-        "Each gets triggers and a publishing table, in which its changes collect for a connector.",
+        "Publishing adds triggers and a publishing table, in which changes collect for a connector.",
       );
       change(`Publish ${counted(tables.length, "table")}?`, [named(tables), effect], "Publish", () => ({ tables }));
     },
