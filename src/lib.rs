@@ -21,6 +21,7 @@ mod publication;
 mod query;
 mod subscription;
 
+mod catalog;
 mod compat;
 mod registry;
 

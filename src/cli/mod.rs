@@ -1,19 +1,21 @@
 //! The command line.
 
 mod client;
+mod connectors;
 mod dead_letters;
 mod demo;
 mod import;
 mod lag;
 mod logging;
 mod output;
+mod publications;
 mod run;
 mod validate;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::secrets;
 use logging::LogFormat;
@@ -35,14 +37,20 @@ enum Command {
     Run(run::Arguments),
     /// Carry orders between two SQLite files, with nothing to install.
     Demo(demo::Arguments),
+    /// List, apply, pause, resume, restart or delete connectors.
+    Connectors(Box<connectors::Arguments>),
+    /// Choose the tables that may leave a database.
+    Publications(Box<publications::Arguments>),
     /// Show how far behind each connector is.
     Lag(lag::Arguments),
     /// List, show, replay or discard a sink's dead letters.
     DeadLetters(Box<dead_letters::Arguments>),
     /// Move connectors and their offsets from Kafka Connect to a worker.
     Import(Box<import::Arguments>),
-    /// Check config files, with no worker.
+    /// Check config files and their accounts' rights, with no worker.
     Validate(validate::Arguments),
+    /// Print the script that completes commands in a shell.
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Why a command failed, in words for the user.
@@ -70,6 +78,9 @@ pub fn main() -> ExitCode {
                 Command::DeadLetters(arguments) => dead_letters::run(*arguments).await,
                 Command::Import(arguments) => import::run(*arguments).await,
                 Command::Validate(arguments) => validate::run(arguments).await,
+                Command::Connectors(arguments) => connectors::run(*arguments).await,
+                Command::Publications(arguments) => publications::run(*arguments).await,
+                Command::Completions { shell } => complete(shell),
             }
         });
         // A call that is blocked in Kafka's client would otherwise hold up the exit.
@@ -82,4 +93,12 @@ pub fn main() -> ExitCode {
         LogFormat::Json => tracing::error!(message),
     }
     ExitCode::FAILURE
+}
+
+fn complete(shell: clap_complete::Shell) -> Result<(), Failure> {
+    // Writing straight to a closed pipe would panic.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "rowferry", &mut script);
+    output::say(String::from_utf8(script)?);
+    Ok(())
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use super::Failure;
 use super::output::{printable, say};
 use super::run::read_files;
-use crate::connector::Connector;
-use crate::worker::Definition;
+use crate::config::secrets;
+use crate::connector::{Connector, Error};
+use crate::worker::{Definition, WorkerConfig};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,18 +21,19 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> Result<(), Failure> {
     let (worker, connectors) = read_files(&arguments.files)?;
-    let mut printed = Vec::new();
+    let (mut printed, mut unfit) = (Vec::new(), Vec::new());
     for (config, _) in &connectors {
-        let Definition { name, connector, warnings, .. } = Definition::read(config, &worker)?;
-        match (&connector, arguments.sql) {
+        let definition = Definition::read(config, &worker)?;
+        let Definition { name, connector, .. } = &definition;
+        match (connector, arguments.sql) {
             (Connector::Sink(sink), true) => {
                 say(format_args!(
                     "-- For {}. Its account needs SELECT, INSERT, UPDATE and DELETE on these tables.",
-                    printable(&name)
+                    printable(name)
                 ));
-                let statements = sink.setup_sql().await.map_err(|error| error.context(printable(&name)))?;
+                let statements = sink.setup_sql().await.map_err(|error| error.context(printable(name)))?;
                 // Sinks that share a database share its tables.
-                let place = config.get("connection.url");
+                let place = config.get("connection.url").or(config.get("connection.name"));
                 for statement in statements
                     .into_iter()
                     .filter(|statement| !printed.contains(&(place, statement.clone())))
@@ -42,17 +44,32 @@ pub async fn run(arguments: Arguments) -> Result<(), Failure> {
                 }
             }
             (Connector::Source(_), true) => {
-                say(format_args!("-- {} is a source; --sql is for sinks.", printable(&name)))
+                say(format_args!("-- {} is a source; --sql is for sinks.", printable(name)))
             }
-            (_, false) => {
-                say(printable(&format!("{name}: the config is valid.")));
-                let cautions = connector.advise().await.map_err(|error| error.context(printable(&name)))?;
-                warnings.iter().chain(&cautions).for_each(|caution| say(printable(&format!("  Warning: {caution}"))));
-            }
+            (_, false) => unfit.extend((!check(&definition, &worker).await).then(|| printable(name))),
         }
     }
     if connectors.is_empty() {
         say("The worker's properties are valid.");
     }
-    Ok(())
+    if unfit.is_empty() { Ok(()) } else { Err(format!("{} cannot run yet", unfit.join(" and ")).into()) }
+}
+
+/// Prints what its database says of a connector, and returns whether it could run.
+async fn check(definition: &Definition, worker: &WorkerConfig) -> bool {
+    let print = |kind: &str, text: &String| say(printable(&format!("  {kind}: {}", secrets::scrub(text))));
+    say(printable(&format!("{}: the config is valid.", definition.name)));
+    definition.warnings.iter().for_each(|warning| print("Warning", warning));
+    let ask = async {
+        definition.connector.advise().await?.iter().for_each(|caution| print("Warning", caution));
+        let mut problems = definition.missing_rights(worker).await?;
+        problems.extend(definition.unpublished(worker).await?.into_iter().map(|one| one.reason));
+        Ok(problems)
+    };
+    let problems = ask.await.unwrap_or_else(|error: Error| vec![error.message]);
+    problems.iter().for_each(|problem| print("Problem", problem));
+    if problems.is_empty() {
+        say("  Its account has the rights that it needs.");
+    }
+    problems.is_empty()
 }

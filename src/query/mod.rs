@@ -1,5 +1,6 @@
 //! `QuerySource`: publishes what a query finds, and then runs a post query for each row or moves a cursor.
 
+mod advice;
 mod cursor;
 mod feed;
 mod guise;
@@ -13,13 +14,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use advice::{missing_rights, unpublished};
+
 pub use guise::Guise;
 pub use settings::{Config, Method, Mode, QuerySettings, Whole};
 pub use sql_text::SqlText;
 pub use task::Task;
 
 use crate::connector::{
-    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext,
+    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext, Unpublished,
 };
 use crate::record::{Op, Record, Value};
 use crate::sql::{Database, Purpose};
@@ -52,8 +55,20 @@ impl SourceConnector for QuerySource {
         Ok(Box::new(Task::start(&self.0.database, std::slice::from_ref(&self.0), context, &offsets).await?))
     }
 
+    async fn missing_rights(&self, context: &TaskContext) -> Result<Vec<String>> {
+        missing_rights(&self.0, context).await
+    }
+
+    async fn unpublished(&self) -> Result<Vec<Unpublished>> {
+        unpublished(&self.0).await
+    }
+
     async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>> {
         blank_records(&self.0.database, std::slice::from_ref(&self.0), context).await
+    }
+
+    async fn ping(&self) -> Result<()> {
+        self.0.database.connect(Purpose::Query).await.map(drop)
     }
 
     /// It installs no capture.
