@@ -85,6 +85,8 @@ async function buildConnector(page) {
   await control(page, "Config").filter({ hasText: "line_no desc" }).waitFor();
   await control(page, "Avro schema").filter({ hasText: '"lines"' }).waitFor();
   assert.match(await control(page, "SQL").innerText(), /CREATE TABLE.*p_orders/);
+  await press(page, "button", "Edit as JSON");
+  await see(page, "The config is valid");
   await press(page, "button", "Create");
   await see(page, "Backlog by table");
   await see(page, "published: 1");

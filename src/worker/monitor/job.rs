@@ -36,6 +36,11 @@ impl<T: Send + 'static> Job<T> {
         self.latest = Some(outcome);
     }
 
+    /// Frees its turn, and keeps the last outcome.
+    pub fn cancel(&mut self) {
+        self.running = JoinSet::new();
+    }
+
     pub fn value(&self) -> Option<&T> {
         self.latest.as_ref()?.as_ref().ok()
     }

@@ -62,7 +62,7 @@ pub fn judge(state: TargetState, tasks: &[TaskStatus], reading: &Reading, now_ms
     }
     if let Some(error) = &reading.database_error {
         let remedy = "Check that the database runs and that the worker can reach it. The connector goes on by itself.";
-        return Verdict::of(Stalled, format!("its database does not answer: {error}"), remedy);
+        return Verdict::of(Stalled, format!("its database cannot be reached: {error}"), remedy);
     }
     if let Some(trace) = trace_of(|task| task.retries > 0) {
         let remedy = "Check the server or the lock that this names. The connector keeps trying, and loses nothing.";

@@ -119,7 +119,8 @@ impl Watch {
         let lag_is_due = self.lag.is_due(if self.lag.is_outdated { interval } else { QUIET });
         match self.definition.connector {
             Connector::Source(_) if self.database_error.is_some() => {
-                (self.lag, self.routes) = (Job::default(), Job::default());
+                self.lag = Job::default();
+                self.routes.cancel();
             }
             Connector::Source(_) if is_up && lag_is_due => self.measure_source(means),
             Connector::Source(_) => {}

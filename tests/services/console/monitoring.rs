@@ -108,7 +108,10 @@ async fn a_database_that_hangs_or_stops_shows_for_idle_connectors() {
     worker.subscribe(&db, "idle", merged(through, json!({"opaque.exceptions.table": ""}))).await;
     for link in [Link::Silent, Link::Cut] {
         for connector in ["out", "in"] {
-            until_summary(&worker, connector, |one| one["condition"] == "running" && one["lag_records"] == 0).await;
+            until_summary(&worker, connector, |one| {
+                one["condition"] == "running" && one["lag_records"] == 0 && one["table_count"] == 1
+            })
+            .await;
         }
         proxy.set(link);
 
@@ -117,7 +120,8 @@ async fn a_database_that_hangs_or_stops_shows_for_idle_connectors() {
         assert_eq!(overview["connectors"].as_array().unwrap().len(), 2);
         for one in overview["connectors"].as_array().unwrap() {
             assert_eq!(one["condition"], "stalled");
-            assert!(one["reason"].as_str().unwrap().contains("database does not answer"), "{one}");
+            assert!(one["reason"].as_str().unwrap().contains("database cannot be reached"), "{one}");
+            assert_eq!(one["table_count"], 1, "{one}");
         }
         proxy.set(Link::Open);
     }

@@ -15,6 +15,15 @@ const TEMPLATES = {
   QuerySource: { "connection.url": "", query: "", topic: "" },
 };
 
+/** @type {Config | null} */
+let handedOver = null;
+
+/** @param {Config} config It may need settings that the builder lacks. */
+export function editAsJson(config) {
+  handedOver = config;
+  location.hash = "/new/json";
+}
+
 /** @param {string} tab */
 export function newConnectorFrame(tab) {
   return [
@@ -72,7 +81,9 @@ export async function newFromJsonPage({ root, search }) {
   /** @param {string} className */
   const template = (className) => ({ name: "", "connector.class": className, ...TEMPLATES[className] });
   const source = search.get("source");
-  const { area, element } = configEditor({ ...template("SubscriptionSink"), ...(source && (await sinkFor(source))) });
+  const config = handedOver ?? { ...template("SubscriptionSink"), ...(source && (await sinkFor(source))) };
+  handedOver = null;
+  const { area, element } = configEditor(config);
   /** @param {string} className */
   function startFrom(className) {
     area.value = JSON.stringify(template(className), null, 2);
@@ -80,7 +91,7 @@ export async function newFromJsonPage({ root, search }) {
   }
   const classes = select(
     Object.keys(TEMPLATES).map((name) => [name, name]),
-    "SubscriptionSink",
+    config["connector.class"],
     startFrom,
   );
   const hint = "Use connection.name in place of connection.url for a database that the worker names.";

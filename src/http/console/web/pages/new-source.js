@@ -9,7 +9,7 @@ import { card, codeBlock, empty, notice, titled } from "../lib/widgets.js";
 import { noDatabases } from "./catalog-frame.js";
 import { TABLE_NAMES, childrenCard, columnsCard } from "./draft-cards.js";
 import { Draft } from "./draft.js";
-import { create, newConnectorFrame } from "./new-from-json.js";
+import { create, editAsJson, newConnectorFrame } from "./new-from-json.js";
 
 /** @import {Database, ListedTable, Preview, Visit} from "../lib/types.js" */
 
@@ -40,15 +40,9 @@ function previewPane(draft) {
     },
     "This connector would not work",
   );
-  const element = h(
-    "div",
-    "stack",
-    card(
-      "Config",
-      form(config, "Create", () => create(json(draft.config()))),
-    ),
-    check.element,
-  );
+  const edit = button("Edit as JSON", () => editAsJson(draft.config()));
+  const submit = form(config, "Create", () => create(json(draft.config())), edit);
+  const element = h("div", "stack", card("Config", submit), check.element);
   return { element, changed: check.afterTyping };
 }
 

@@ -23,6 +23,8 @@ function tiles(connectors) {
   const oldest = Math.max(...connectors.map((one) => one.lag_ms ?? 0));
   const unmeasured = connectors.filter((one) => one.lag_records === null).length;
   const letters = sum(connectors.map(openLetters));
+  const uncounted = connectors.filter((one) => one.type === "sink" && !one.dead_letters).length;
+  const letterNote = uncounted ? `${counted(uncounted, "sink")} not counted` : "Open in all sinks";
   const lagNote = unmeasured
     ? `${counted(unmeasured, "connector")} not measured`
     : oldest
@@ -42,7 +44,7 @@ function tiles(connectors) {
     tile(
       "Dead letters",
       count(letters),
-      letters ? link("/dead-letters", "Inspect them") : "Open in all sinks",
+      letters ? link("/dead-letters", "Inspect them") : letterNote,
       letters > 0 && "warn",
     ),
   );
