@@ -63,9 +63,9 @@ async fn the_metrics_tell_the_flow_and_are_those_that_the_alerts_and_the_dashboa
     assert!(age >= 7200.0 && (age + left - 36_000.0).abs() < 0.01, "{age} {left}");
     assert!(["out", "in"].iter().all(|connector| value("rowferry_task_commit_seconds_sum", connector) > 0.0));
 
+    let name = regex::Regex::new(r"rowferry_\w+").unwrap();
     for file in ["docker/prometheus-alerts.yml", "docker/grafana-dashboard.json", "docs/monitoring.md"] {
-        let (content, name) =
-            (std::fs::read_to_string(repository(file)).unwrap(), regex::Regex::new(r"rowferry_\w+").unwrap());
+        let content = std::fs::read_to_string(repository(file)).unwrap();
         let names: Vec<&str> = name.find_iter(&content).map(|found| found.as_str()).collect();
         assert!(names.len() > 5, "{file}");
         for name in names {
@@ -108,7 +108,10 @@ async fn a_database_that_hangs_or_stops_shows_for_idle_connectors() {
     worker.subscribe(&db, "idle", merged(through, json!({"opaque.exceptions.table": ""}))).await;
     for link in [Link::Silent, Link::Cut] {
         for connector in ["out", "in"] {
-            until_summary(&worker, connector, |one| one["condition"] == "running" && one["lag_records"] == 0).await;
+            until_summary(&worker, connector, |one| {
+                one["condition"] == "running" && one["lag_records"] == 0 && one["table_count"] == 1
+            })
+            .await;
         }
         proxy.set(link);
 
@@ -117,7 +120,8 @@ async fn a_database_that_hangs_or_stops_shows_for_idle_connectors() {
         assert_eq!(overview["connectors"].as_array().unwrap().len(), 2);
         for one in overview["connectors"].as_array().unwrap() {
             assert_eq!(one["condition"], "stalled");
-            assert!(one["reason"].as_str().unwrap().contains("database does not answer"), "{one}");
+            assert!(one["reason"].as_str().unwrap().contains("database cannot be reached"), "{one}");
+            assert_eq!(one["table_count"], 1, "{one}");
         }
         proxy.set(Link::Open);
     }
