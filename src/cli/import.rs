@@ -201,16 +201,17 @@ impl Import {
             _ => "resume",
         };
         let put = async |client: &Client| client.call::<Value>(Method::PUT, &["connectors", name, verb], None).await;
-        if let Err(Failure(reason)) = self.hand_over_offsets(candidate).await {
-            let removed = self.new.call::<Value>(Method::DELETE, &["connectors", name], None).await.is_ok();
-            let is_undone = removed && (self.copy_only || put(&self.old).await.is_ok());
-            return Err(format!(
-                "{reason}; {}",
-                if is_undone { "it is as it was" } else { "check its state on both sides" }
-            )
-            .into());
-        }
-        if self.copy_only { Ok(()) } else { put(&self.new).await.map(drop) }
+        let handed_over = self.hand_over_offsets(candidate).await;
+        let may_run_here = handed_over.is_ok();
+        let outcome = if may_run_here && !self.copy_only { put(&self.new).await.map(drop) } else { handed_over };
+        let Err(Failure(reason)) = outcome else { return Ok(()) };
+        let is_removed = self.new.call::<Value>(Method::DELETE, &["connectors", name], None).await.is_ok();
+        // The two must never run together.
+        let is_restored = self.copy_only || (is_removed || !may_run_here) && put(&self.old).await.is_ok();
+        let original =
+            if is_restored { "the original is as it was" } else { "the original may be STOPPED, so check it" };
+        Err(format!("{reason}; {original}{}", if is_removed { "" } else { ", and the copy is still on the worker" })
+            .into())
     }
 
     /// A sink's are those of its consumer group, which the copy takes over by having its name.

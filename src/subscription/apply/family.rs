@@ -121,6 +121,7 @@ pub fn insert_children<'a>(
     session: &'a mut Session,
     plan: &'a TablePlan,
     parents: &'a [&'a Image],
+    replace: bool,
 ) -> BoxFuture<'a, Result<()>> {
     Box::pin(async move {
         for (index, child) in plan.children.iter().enumerate() {
@@ -136,7 +137,7 @@ pub fn insert_children<'a>(
                 .iter()
                 .rev()
                 .copied()
-                .filter(|parent| parent.children[index].is_some() && is_last(parent))
+                .filter(|parent| parent.children[index].is_some() && (!replace || is_last(parent)))
                 .collect();
             parents.reverse();
             let images = rows_of(&parents, index);
@@ -145,7 +146,7 @@ pub fn insert_children<'a>(
             }
             rows::insert(session, child.plan.insertable()?, &child.plan.columns, &values_of(&images), OnConflict::Fail)
                 .await?;
-            insert_children(session, &child.plan, &images).await?;
+            insert_children(session, &child.plan, &images, replace).await?;
         }
         Ok(())
     })

@@ -33,8 +33,12 @@ async fn release_values(session: &mut Session, plan: &TablePlan, places: &[usize
     let unique: Vec<Column> = places.iter().map(|place| plan.columns[*place].clone()).collect();
     // The version must stay, or the change itself would be taken for an old one.
     let free = || places.iter().filter(|place| plan.version != Some(**place)).map(|place| &plan.columns[*place]);
-    let Some(column) = free().find(|column| column.nullable).or_else(|| free().find(|column| has_spares(column)))
-    else {
+    // Null comes last, since a reference that follows a value to null cannot follow it back.
+    let refers = |column: &Column| {
+        plan.table.foreign_keys.iter().any(|key| key.columns.iter().any(|(own, _)| *own == column.name))
+    };
+    let with_spares = free().find(|column| has_spares(column) && !refers(column));
+    let Some(column) = with_spares.or_else(|| free().find(|column| column.nullable)) else {
         return Ok(());
     };
     let stored =
@@ -54,7 +58,8 @@ async fn release_values(session: &mut Session, plan: &TablePlan, places: &[usize
     let released: Vec<Vec<Value>> = changing
         .iter()
         .filter_map(|image| {
-            let spare = fit(dialect, spares.next(column), &column.kind.ty, column).ok()?;
+            let spare = with_spares.map_or(Value::Null, |column| spares.next(column));
+            let spare = fit(dialect, spare, &column.kind.ty, column).ok()?;
             Some(image.values[..plan.key_len].iter().cloned().chain([spare]).collect())
         })
         .collect();
@@ -70,12 +75,12 @@ fn has_spares(column: &Column) -> bool {
     is_number(column) || matches!(column.kind.ty, Type::Text | Type::Bytes | Type::Uuid | Type::Any)
 }
 
-/// Values that no row has or is about to get: null where it is allowed, else higher numbers or random text.
+/// Values that no row has or is about to get: higher numbers, or random text.
 struct Spares(i64);
 
 impl Spares {
     async fn above(session: &mut Session, plan: &TablePlan, column: &Column, coming: Option<i64>) -> Result<Self> {
-        if column.nullable || !is_number(column) {
+        if !is_number(column) {
             return Ok(Self(0));
         }
         let mut sql = session.sql("SELECT max(t.");
@@ -88,7 +93,6 @@ impl Spares {
         self.0 = self.0.saturating_add(1);
         let random = uuid::Uuid::new_v4();
         match column.kind.ty {
-            _ if column.nullable => Value::Null,
             _ if is_number(column) => Value::Int(self.0),
             Type::Uuid => random.to_string().into(),
             _ => {

@@ -46,7 +46,7 @@ pub fn write<'a>(
             Opcode::Update | Opcode::Upsert => rows::update(session, table, columns, *key_len, &values).await?,
             Opcode::Bypass | Opcode::Delete => {}
         }
-        insert_children(session, plan, &whole).await?;
+        insert_children(session, plan, &whole, op != Opcode::Insert).await?;
         for (image, outcome) in images.iter().zip(&mut outcomes).filter(|(image, _)| image.is_itemized) {
             if let Outcome::Written { children_not_found, .. } = outcome {
                 *children_not_found = write_items(session, plan, image).await?;

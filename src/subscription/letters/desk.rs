@@ -73,7 +73,17 @@ impl Desk {
             session.begin().await?;
             lock_lanes(session, &self.context.connector).await?;
             let entries = ledger.by_ids(session, &ids).await?;
-            let entries: Vec<&Entry> = entries.iter().filter(|entry| states.contains(&entry.letter.state)).collect();
+            let mut entries: Vec<&Entry> =
+                entries.iter().filter(|entry| states.contains(&entry.letter.state)).collect();
+            if let Move::Queue(rate) = how {
+                // A parked letter follows the one that it waits behind, unless none is left.
+                let parked: Vec<&Entry> =
+                    entries.extract_if(.., |entry| entry.letter.state == LetterState::Parked).collect();
+                tally.add(
+                    LetterState::Queued,
+                    ledger.release_followers(session, &parked, rate.map(i64::from)).await?.len(),
+                );
+            }
             let ids: Vec<i64> = entries.iter().map(|entry| entry.letter.id).collect();
             let (state, rate) = match how {
                 Move::Queue(rate) => (LetterState::Queued, rate.map(i64::from)),
@@ -207,10 +217,8 @@ impl DeadLetters for Desk {
         Ok(tally)
     }
 
-    /// Parked letters follow the ones that they wait behind.
     async fn queue(&mut self, filter: &LetterFilter, rate: Option<u32>) -> Result<Tally> {
-        self.move_all(filter, &[LetterState::Waiting, LetterState::Retrying, LetterState::Queued], Move::Queue(rate))
-            .await
+        self.move_all(filter, &LetterState::OPEN, Move::Queue(rate)).await
     }
 
     async fn unqueue(&mut self) -> Result<Tally> {

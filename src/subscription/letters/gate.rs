@@ -27,6 +27,8 @@ pub struct Gate<'a> {
     policy: Option<KeyPolicy>,
     /// Letters that give way to a whole row under either policy.
     pub yielding: HashSet<i64>,
+    /// How the ledger has the letters that are being replayed. One that fails again may show less of itself.
+    pub replayed: HashMap<i64, Blocker>,
     /// Each with whether it is superseded.
     blockers: Vec<(Blocker, bool)>,
     by_key: HashMap<KeyHash, Vec<usize>>,
@@ -45,6 +47,7 @@ impl<'a> Gate<'a> {
             keyer,
             policy,
             yielding: HashSet::new(),
+            replayed: HashMap::new(),
             blockers: Vec::new(),
             by_key: HashMap::new(),
             superseded: Vec::new(),
@@ -60,7 +63,9 @@ impl<'a> Gate<'a> {
 
     /// The change becomes a dead letter, or stays one.
     pub fn block(&mut self, index: usize, change: &Change) {
-        if let Some(key) = self.policy.and_then(|_| self.keyer.of(change)) {
+        if let Some(stored) = change.letter.and_then(|id| self.replayed.get(&id)) {
+            self.add(Blocker { key: stored.key, holder: Holder::Batch(index), shape: stored.shape.clone() });
+        } else if let Some(key) = self.policy.and_then(|_| self.keyer.of(change)) {
             self.add(Blocker { key, holder: Holder::Batch(index), shape: Shape::of(change) });
         }
     }

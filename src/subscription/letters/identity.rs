@@ -75,8 +75,9 @@ impl Keyer {
 }
 
 /// What a dead letter would write. It is stored as JSON.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shape {
+    topic: String,
     columns: Vec<String>,
     children: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -84,11 +85,11 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// None if the record says nothing that could be read.
+    /// None if it is about the whole row: a delete is, and a record that cannot be read may be.
     pub fn of(change: &Change) -> Option<Self> {
         let (plan, image) = (&change.plan.as_ref()?.root, change.image.as_ref());
         if image.is_some_and(|image| image.op == Opcode::Delete) {
-            return Some(Self::default());
+            return None;
         }
         let has_row = image.is_none_or(|image| image.op != Opcode::Bypass);
         let has_child = |index: &usize| match image {
@@ -96,6 +97,7 @@ impl Shape {
             None => plan.children[*index].field.is_some(),
         };
         Some(Self {
+            topic: change.partition.topic.to_string(),
             columns: plan.columns[plan.key_len..]
                 .iter()
                 .filter(|_| has_row)
@@ -113,17 +115,29 @@ impl Shape {
 /// Whether applying `change` leaves nothing of an earlier change of this shape to be seen.
 pub fn covers(change: &Change, earlier: Option<&Shape>) -> bool {
     let Some((plan, image)) = change.rows() else { return false };
+    if image.op != Opcode::Upsert {
+        return image.op == Opcode::Delete;
+    }
     let root = &plan.root;
-    let Some(earlier) = earlier.filter(|_| image.op == Opcode::Upsert) else {
-        return image.op == Opcode::Delete || image.op == Opcode::Upsert && image.says_everything(root);
+    let writes = |name: &String| root.columns.iter().any(|column| column.name == *name);
+    let Some(earlier) = earlier else {
+        let mut needed = root.table.columns.iter().filter(|column| !column.computed && !column.has_default);
+        let is_whole = plan.has_whole_rows || needed.all(|column| writes(&column.name));
+        return is_whole && image.says_everything(root) && root.version.is_none();
     };
-    let is_written =
-        |name: &String| root.columns.iter().any(|column| column.name == *name) || root.table.column(name).is_none();
     let is_replaced = |alias: &String| {
         root.children.iter().position(|child| child.alias == *alias).is_some_and(|index| image.replaces(root, index))
     };
-    let is_behind = |(place, version): (usize, Value)| is_older(&image.values[place], &version, &root.columns[place]);
-    (plan.has_whole_rows || earlier.columns.iter().all(is_written))
+    // An upsert that may be skipped as older must not take a newer letter with it.
+    let is_no_older = |place: usize| {
+        earlier
+            .version
+            .clone()
+            .and_then(Stored::into_value)
+            .is_some_and(|version| !is_older(&image.values[place], &version, &root.columns[place]))
+    };
+    let is_from_the_same_table = plan.has_whole_rows && *earlier.topic == *change.partition.topic;
+    (is_from_the_same_table || earlier.columns.iter().all(|name| writes(name) || root.table.column(name).is_none()))
         && earlier.children.iter().all(is_replaced)
-        && !root.version.zip(earlier.version.clone().and_then(Stored::into_value)).is_some_and(is_behind)
+        && root.version.is_none_or(is_no_older)
 }

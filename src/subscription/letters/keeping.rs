@@ -157,6 +157,7 @@ impl Keeping {
                 table: change.plan.as_ref().map_or_else(by_topic, |plan| plan.root.table.name.to_string()),
                 parts: packing::pack(session, &change.record),
                 copies: Vec::new(),
+                copy_digest: None,
             })
         };
         changes.iter().zip(fates).enumerate().filter_map(letter).collect()
@@ -173,7 +174,7 @@ impl Keeping {
             let Some(copy) = typed::Copy::of(&self.shared.config, letter.change) else { continue };
             session.mark(true).await?;
             match copy.write(session, letter).await {
-                Ok(()) => letter.copies = copy.tables(),
+                Ok(()) => (letter.copies, letter.copy_digest) = (copy.tables(), Some(copy.digest())),
                 Err(error) => refusal = refusal.or(Some(refused(session, error, "exceptions.table").await?)),
             }
         }

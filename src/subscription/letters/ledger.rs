@@ -44,6 +44,7 @@ pub fn blueprint() -> Blueprint {
         short_text("bytes_hash", 32, true),
         optional("shape", Type::Text),
         optional("copies", Type::Text),
+        short_text("copy_digest", 32, true),
         short_text("cause", cause::MOST_CHARACTERS as u32, true),
         short_text("error_text", MOST_ERROR_CHARACTERS, true),
         optional("failed_at", Type::Instant),
@@ -177,7 +178,8 @@ impl Ledger {
         let parked = LetterState::Parked.name();
         let mut heads = Vec::new();
         for entries in resolved.chunks(PAGE) {
-            let keys: BTreeSet<KeyHash> = entries.iter().filter_map(|entry| entry.key).collect();
+            let keys: BTreeSet<KeyHash> =
+                entries.iter().flat_map(|entry| [entry.key, entry.bytes_key]).flatten().collect();
             // Behind a record that did not decode, letters are filed under their row, and found by their bytes.
             let by_bytes: BTreeSet<KeyHash> =
                 entries.iter().filter_map(|entry| entry.key.filter(|_| entry.letter.key.is_none())).collect();
@@ -224,7 +226,7 @@ impl Ledger {
 }
 
 /// The columns that only a record's first part has, from `kafka_topic` on.
-fn particulars(shared: &Shared, letter: &NewLetter) -> [Value; 18] {
+fn particulars(shared: &Shared, letter: &NewLetter) -> [Value; 19] {
     let (change, record) = (letter.change, &letter.change.record);
     let retry_until = letter.failed_at + shared.config.errors.constraint_retry.as_micros() as i64;
     let time_if = |holds: bool, micros| if holds { Value::Instant(micros) } else { Value::Null };
@@ -242,6 +244,7 @@ fn particulars(shared: &Shared, letter: &NewLetter) -> [Value; 18] {
         shared.keyer.of_bytes(change).into(),
         Shape::of(change).map(|shape| json!(shape).to_string()).into(),
         json!(letter.copies).to_string().into(),
+        letter.copy_digest.clone().into(),
         cause_of(&letter.error).into(),
         letter.note(notes::ERROR_TEXT).unwrap_or_default(),
         Value::Instant(letter.failed_at),

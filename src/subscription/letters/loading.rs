@@ -68,7 +68,9 @@ pub async fn load(
 
 /// Whether every later change of its row would have found the letter, and so superseded it or parked.
 fn is_in_order(shared: &Shared, entry: &Entry, change: &Change, how: &Replay) -> bool {
-    let Some((plan, _)) = change.rows().filter(|(plan, _)| shared.config.has_row_keys() && plan.root.version.is_none())
+    let Some((plan, _)) = change
+        .rows()
+        .filter(|(plan, _)| shared.config.has_row_keys() && (plan.root.version.is_none() || shared.config.deletes()))
     else {
         return true;
     };
@@ -137,9 +139,12 @@ async fn correct(
 
 /// An operator may have corrected the letter's rows in the typed exceptions tables.
 async fn take_edits(session: &mut Session, config: &Config, entry: &Entry, change: &mut Change) -> Result<()> {
-    let typed = change.plan.as_ref().and_then(|plan| plan.exceptions.as_ref());
-    let is_there = typed.is_some_and(|typed| entry.copies.contains(&typed.table.name));
-    let Some(copy) = is_there.then(|| typed::Copy::of(config, change)).flatten() else { return Ok(()) };
+    // If the config makes other rows of the record by now, the tables would bring the old ones back.
+    let copy = entry
+        .copy_digest
+        .as_ref()
+        .and_then(|digest| typed::Copy::of(config, change).filter(|copy| copy.digest() == *digest));
+    let Some(copy) = copy else { return Ok(()) };
     match own_fault(copy.read_back(session, &entry.letter.tracking_id, &entry.copies).await)? {
         Ok(None) => {}
         Ok(image) => (change.image, change.failure) = (image, None),

@@ -24,6 +24,7 @@ pub struct NewLetter<'a> {
     pub parts: Vec<Part>,
     /// The exceptions tables that have taken it.
     pub copies: Vec<TableName>,
+    pub copy_digest: Option<String>,
 }
 
 impl NewLetter<'_> {

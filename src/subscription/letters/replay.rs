@@ -178,10 +178,20 @@ impl Transactor for Replayer<'_> {
         let places: Vec<usize> = (0..all.len()).filter(|place| open.contains_key(&ids[*place])).collect();
         let changes: Vec<&Change> = places.iter().map(|place| &all[*place]).collect();
 
-        let keys = changes.iter().flat_map(|change| shared.keyer.all_of(change)).collect();
-        let mut blockers = ledger.blockers_before(self.session, keys, ids.iter().copied().max().unwrap_or(0)).await?;
-        blockers.retain(|blocker| !matches!(blocker.holder, Holder::Ledger(id) if open.contains_key(&id)));
-        let mut gate = Gate::new(&shared.keyer, Some(shared.config.errors.key_policy), blockers);
+        let keys = changes
+            .iter()
+            .flat_map(|change| shared.keyer.all_of(change))
+            .chain(open.values().filter_map(|entry| entry.key))
+            .collect();
+        let (mut others, mut replayed) = (Vec::new(), HashMap::new());
+        for blocker in ledger.blockers_before(self.session, keys, ids.iter().max().map_or(0, |last| last + 1)).await? {
+            match blocker.holder {
+                Holder::Ledger(id) if open.contains_key(&id) => drop(replayed.insert(id, blocker)),
+                _ => others.push(blocker),
+            }
+        }
+        let mut gate = Gate::new(&shared.keyer, Some(shared.config.errors.key_policy), others);
+        gate.replayed = replayed;
         gate.yielding = self.untying.clone().unwrap_or_default();
 
         let written = async {

@@ -12,7 +12,7 @@ use crate::record::{Value, temporal};
 use crate::sql::rows;
 use crate::sql::{Column, Session, Sql, TableName};
 
-const SUMMARY: [&str; 21] = [
+const SUMMARY: [&str; 23] = [
     "id",
     "connector",
     "state",
@@ -34,6 +34,8 @@ const SUMMARY: [&str; 21] = [
     "replay_rate",
     "kafka_member",
     "kafka_timestamp",
+    "bytes_hash",
+    "copy_digest",
 ];
 const PAYLOAD: [&str; 4] = ["id", "kafka_key", "kafka_value", "kafka_headers"];
 const MOST_CAUSES: i64 = 200;
@@ -43,7 +45,9 @@ const MOST_CAUSES: i64 = 200;
 pub struct Entry {
     pub letter: Letter,
     pub key: Option<KeyHash>,
+    pub bytes_key: Option<KeyHash>,
     pub copies: Vec<TableName>,
+    pub copy_digest: Option<String>,
     pub parts: usize,
     pub bytes: usize,
     pub retry_until: Option<i64>,
@@ -76,6 +80,8 @@ impl Entry {
             rate,
             member,
             timestamp,
+            bytes_key,
+            copy_digest,
         ] = <[Value; SUMMARY.len()]>::try_from(row).ok()?;
         let text = |value: Value| (!value.is_null()).then(|| value.into_text());
         let time = |value: Value| Some(temporal::format_timestamp(value.as_micros()?.into(), "Z").replace(' ', "T"));
@@ -96,6 +102,8 @@ impl Entry {
         (connector.as_str() == Some(wanted_connector)).then(|| Self {
             letter,
             key: KeyHash::read(&key),
+            bytes_key: KeyHash::read(&bytes_key),
+            copy_digest: text(copy_digest),
             copies: serde_json::from_str(&copies.to_text()).unwrap_or_default(),
             parts: parts.as_int().unwrap_or(1) as usize,
             bytes: bytes.as_int().unwrap_or(0) as usize,

@@ -144,6 +144,20 @@ impl<'a> Copy<'a> {
         })
     }
 
+    /// It tells whether the config still makes the same rows of the record.
+    pub fn digest(&self) -> String {
+        fn add(image: &Image, bytes: &mut Vec<u8>) {
+            image.values.iter().for_each(|value| value.write_identity(bytes));
+            for rows in &image.children {
+                Value::from(rows.as_ref().map(|rows| rows.len() as i64)).write_identity(bytes);
+                rows.iter().flatten().for_each(|row| add(row, bytes));
+            }
+        }
+        let mut bytes = Vec::new();
+        add(&self.image, &mut bytes);
+        format!("{:032x}", identity(&mut bytes, []))
+    }
+
     pub fn tables(&self) -> Vec<TableName> {
         let of_target = self.target.table_names();
         self.typed.table_names().into_iter().filter(|table| !of_target.contains(table)).collect()

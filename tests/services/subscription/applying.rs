@@ -177,3 +177,14 @@ async fn records_with_no_key_keep_their_partitions_order_unless_serial_is_off() 
     };
     until("three lanes to have written", lanes, |seen| *seen == ["3|200|200"]).await;
 }
+
+#[tokio::test]
+async fn inserted_parents_with_one_join_value_each_bring_their_children() {
+    let scene =
+        Scene::new(Kind::Sqlite, "box", 1, "CREATE TABLE box (id int); CREATE TABLE item (id int, qty int)").await;
+    let boxes = ById::new(&scene.topic(), json!({"id": "int", "items": rows_of("item", json!({"qty": "int"}))})).await;
+    scene.topic().send(&[1, 2].map(|qty| boxes.row(json!({"id": 1, "items": [{"qty": qty}]})))).await;
+    scene.subscribe(json!({"insert.mode": "insert", "pk.mode": "none", "batch.commit.size": 2, "batch.commit.timeout.ms": 600_000,
+            "children": "items", "children.items.table": "item", "children.items.join": "id=id"})).await;
+    assert_eq!(scene.target.rows("SELECT qty FROM item ORDER BY 1").await, ["1", "2"]);
+}

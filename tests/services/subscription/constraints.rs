@@ -88,7 +88,8 @@ async fn unique_values_that_change_places_are_untied(kind: Kind) {
     };
     scene.topic().send(&(0..12).map(|id| badge(id, id)).collect::<Vec<_>>()).await;
     scene.subscribe(json!({})).await;
-    scene.target.run("UPDATE badge SET local = 1").await;
+    let holder = "CREATE TABLE holder (spare int, FOREIGN KEY (spare) REFERENCES badge (spare) ON UPDATE CASCADE); INSERT INTO holder VALUES (0)";
+    scene.target.run(&format!("UPDATE badge SET local = 1; {holder}")).await;
     // Nine go round in a circle. Another wants a value that stays taken, and one more wants that one's.
     scene.feed(&(0..9).map(|id| badge(id, (id + 1) % 9)).chain([badge(9, 11), badge(10, 9)]).collect::<Vec<_>>()).await;
     let expected: Vec<String> = (0..12)
@@ -100,6 +101,7 @@ async fn unique_values_that_change_places_are_untied(kind: Kind) {
         scene.letters("").await.iter().map(|letter| letter["key"].as_str().unwrap().to_owned()).collect();
     open.sort();
     assert_eq!(open, ["10", "9"]);
+    assert_eq!(scene.target.rows("SELECT * FROM holder").await, ["1"]);
 }
 
 async fn children_that_change_places_are_untied(kind: Kind) {

@@ -209,3 +209,64 @@ async fn letters_are_still_superseded_while_the_tables_are_turned_off() {
     scene.feed_bins(&[("A1", Some(1))]).await;
     assert_eq!(scene.states().await, ["0 superseded"]);
 }
+
+#[tokio::test]
+async fn a_correction_that_fails_lets_nothing_past_its_letter() {
+    let scene = Scene::new(Kind::Postgres, "bin", 1, BIN).await;
+    scene.topic().send_bins([("A1", Some(-1)), ("A1", Some(2))]).await;
+    scene.subscribe(json!({"pk.mode": "record_value", "pk.fields": "code", "errors.key.policy": "park", "batch.collapse": false})).await;
+    scene.post("replay", json!({"ids": [1], "corrected_value": {"typo": 1}})).await;
+    assert_eq!(
+        (scene.states().await, scene.target.rows(BINS).await),
+        (vec!["0 waiting".to_owned(), "1 parked".to_owned()], vec![])
+    );
+}
+
+#[tokio::test]
+async fn a_letter_whose_extent_or_version_is_unknown_gives_way_to_no_part_and_no_older_row() {
+    let scene =
+        Scene::new(Kind::Postgres, "box", 1, "CREATE TABLE box (id int PRIMARY KEY, qty int, name varchar(3))").await;
+    let whole = ById::new(&scene.topic(), json!({"id": "int", "qty": "int", "name": "string"})).await;
+    let part = ById::new(&scene.topic(), json!({"id": "int", "qty": "int"})).await;
+    let row = |id: i32, qty: i32, name| whole.row(json!({"id": id, "qty": qty, "name": name}));
+    scene
+        .topic()
+        .send(&[Raw { value: Some(b"junk".to_vec()), ..row(1, 0, "") }, part.row(json!({"id": 1, "qty": 1}))])
+        .await;
+    scene.subscribe(json!({})).await;
+    scene.worker.stop_connector("in").await;
+    scene.worker.change("in", json!({"newer.column": "qty"})).await;
+    scene.worker.tell("PUT", "in", "/resume").await;
+    scene.feed(&[row(2, 5, "ok"), row(2, 7, "too long"), row(2, 3, "old")]).await;
+    assert_eq!(scene.states().await, ["0 waiting", "1 parked", "3 waiting", "4 parked"]);
+}
+
+#[tokio::test]
+async fn a_letter_that_decodes_only_later_follows_the_one_before_it() {
+    let scene = Scene::new(Kind::Postgres, "bin", 1, BIN).await;
+    let mut records = scene.topic().bins([("A1", Some(-1))]).await;
+    let schema = json!({"type": "record", "name": "later", "fields": [{"name": "code", "type": "string"}, {"name": "qty", "type": "int"}]});
+    records.push(Raw {
+        value: crate::rig::Writer::new(3, schema.clone()).encode(json!({"code": "A1", "qty": 2})),
+        ..records[0].clone()
+    });
+    scene.topic().send(&records).await;
+    scene.subscribe(json!({"errors.key.policy": "park"})).await;
+    scene.topic().writer("value", schema).await;
+    scene.post("replay", json!({"ids": [1, 2]})).await;
+    assert_eq!(scene.states().await, ["0 waiting", "1 parked"]);
+    scene.post("discard", json!({"ids": [1]})).await;
+    scene.target.until_rows(BINS, &["A1|2"]).await;
+}
+
+#[tokio::test]
+async fn a_typed_copy_does_not_undo_a_change_to_the_config() {
+    let scene = Scene::new(Kind::Postgres, "bin", 1, BIN).await;
+    scene.target.forbid("INSERT", "bin").await;
+    scene.topic().send_bins([("A1", Some(4))]).await;
+    scene.subscribe(json!({"exceptions.table": "bin_errors", "fields.exclude": "qty"})).await;
+    scene.target.allow("INSERT", "bin").await;
+    scene.worker.change("in", json!({"fields.exclude": null})).await;
+    scene.post("replay", json!({"ids": [1]})).await;
+    assert_eq!(scene.target.rows(BINS).await, ["A1|4"]);
+}
