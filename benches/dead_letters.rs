@@ -5,7 +5,6 @@
 #[path = "../tests/services/rig/mod.rs"]
 mod rig;
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rig::{BIN, Db, Kind, Raw, Worker};
@@ -20,6 +19,10 @@ type Make = fn(i32) -> (String, i32);
 
 const GOOD: Make = |number| (format!("K{number}"), number);
 
+const UNFIT: Make = |number| (format!("too-long-{number}"), number);
+const SOME_UNFIT: Make = |number| if is_unlucky(number) { UNFIT(number) } else { GOOD(number) };
+const SOME_REFUSED: Make = |number| (GOOD(number).0, if is_unlucky(number) { -1 } else { number });
+
 fn is_unlucky(number: i32) -> bool {
     fastrand::Rng::with_seed(number as u64).u8(..100) == 0
 }
@@ -27,18 +30,21 @@ fn is_unlucky(number: i32) -> bool {
 struct Bench {
     worker: Worker,
     target: Db,
+    sent: i32,
 }
 
 impl Bench {
-    async fn start(kind: Kind) -> Self {
-        let (worker, target) = (Worker::start().await, Db::new(kind, BIN).await);
+    async fn start() -> Self {
+        let (worker, target) = (Worker::start().await, Db::new(Kind::Postgres, BIN).await);
         worker.topic("bin").create(4).await;
         worker.subscribe(&target, "bin", json!({"errors.max.consecutive": 0})).await;
-        Self { worker, target }
+        Self { worker, target, sent: 0 }
     }
 
     /// Records a second, for a backlog that is sent while the sink is stopped. The time counts from the task's start.
-    async fn rate(&self, numbers: Range<i32>, make: Make) -> f64 {
+    async fn rate(&mut self, count: i32, make: Make) -> f64 {
+        let numbers = self.sent..self.sent + count;
+        self.sent = numbers.end;
         self.worker.stop_connector("in").await;
         let topic = self.worker.topic("bin");
         let sample = topic.bins([("", Some(0))]).await.remove(0);
@@ -67,13 +73,16 @@ impl Bench {
         }
     }
 
-    async fn median_rate(&self, first: i32, make: Make) -> f64 {
-        let mut rates = Vec::new();
-        for run in 0..RUNS as i32 {
-            self.target.run(if self.target.kind == Kind::Sqlite { "DELETE FROM bin" } else { "TRUNCATE bin" }).await;
-            rates.push(self.rate(first + run * RECORDS..first + (run + 1) * RECORDS, make).await);
+    /// The median rate of each kind of backlog. They take turns, so that a drift of the machine meets all alike.
+    async fn median_rates<const N: usize>(&mut self, kinds: [Make; N]) -> [f64; N] {
+        let mut rates = [const { Vec::new() }; N];
+        for _ in 0..RUNS {
+            for (make, rates) in kinds.into_iter().zip(&mut rates) {
+                self.target.run("TRUNCATE bin").await;
+                rates.push(self.rate(RECORDS, make).await);
+            }
         }
-        median(rates)
+        rates.map(median)
     }
 
     async fn listing_ms(&self, query: &str) -> f64 {
@@ -105,31 +114,19 @@ fn median(mut figures: Vec<f64>) -> f64 {
     figures[figures.len() / 2]
 }
 
-/// Arguments choose the databases: `postgres`, which is the default, `mysql` and `sqlite`.
 #[tokio::main]
 async fn main() {
-    let kinds = [("postgres", Kind::Postgres), ("mysql", Kind::MySql), ("sqlite", Kind::Sqlite)];
-    let named: Vec<_> =
-        kinds.into_iter().filter(|(name, _)| std::env::args().any(|argument| argument == *name)).collect();
-    for (name, kind) in if named.is_empty() { kinds[..1].to_vec() } else { named } {
-        let bench = Bench::start(kind).await;
-        let stage = RUNS as i32 * RECORDS;
-        let clean = bench.median_rate(0, GOOD).await;
-        println!("{name}: clean, {clean:.0} records/s");
-        let refused = bench
-            .median_rate(stage, |number| if is_unlucky(number) { (GOOD(number).0, -1) } else { GOOD(number) })
-            .await;
-        println!("{name}: 1% refused by a CHECK, {refused:.0} records/s, {:.2} of clean", refused / clean);
-        println!("{name}: a page of 100 in {:.0} ms", bench.listing_ms("").await);
+    let mut bench = Bench::start().await;
+    let [clean, unfit, refused] = bench.median_rates([GOOD, SOME_UNFIT, SOME_REFUSED]).await;
+    let show = |what: &str, rate: f64| println!("{what}: {rate:.0} records/s, {:.2} of clean", rate / clean);
+    show("clean", clean);
+    show("1% too long for their column", unfit);
+    show("1% refused by a CHECK", refused);
+    println!("a page of 100 in {:.0} ms", bench.listing_ms("").await);
 
-        bench.rate(0..DEAD_LETTERS, |number| (format!("too-long-{number}"), 1)).await;
-        let burdened = bench.median_rate(2 * stage, GOOD).await;
-        println!(
-            "{name}: clean, beside {DEAD_LETTERS} more dead letters, {burdened:.0} records/s, {:.2} of clean",
-            burdened / clean
-        );
-        for query in ["", "?after=900000", "?key=K7", "/causes"] {
-            println!("{name}: dead-letters{query} in {:.0} ms", bench.listing_ms(query).await);
-        }
+    bench.rate(DEAD_LETTERS, UNFIT).await;
+    show("clean, beside a million more dead letters", bench.median_rates([GOOD]).await[0]);
+    for query in ["", "?after=900000", "?key=K7", "/causes"] {
+        println!("dead-letters{query} in {:.0} ms", bench.listing_ms(query).await);
     }
 }
