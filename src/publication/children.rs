@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use super::settings::ChildSettings;
 use crate::connector::{Error, Result};
 use crate::record::{Field, Row, Schema, Type, Value};
-use crate::sql::rows::{Matching, select_matching};
+use crate::sql::rows::{Matching, select_matching, slices};
 use crate::sql::{Child, Column, Session, Table, fit_for_join};
 
 pub struct ChildTable {
@@ -162,8 +162,7 @@ pub fn attach<'a>(
                 budget: *budget,
                 ..Matching::all(&child.table, &child.own_columns, &child.columns)
             };
-            let mut found =
-                select_matching(session, read, &tuples.iter().map(Vec::as_slice).collect::<Vec<_>>()).await?;
+            let mut found = select_matching(session, read, &slices(&tuples)).await?;
             *budget = budget.saturating_sub(found.weight);
             if found.cut
                 || !attach(

@@ -7,7 +7,7 @@ use super::form::{Change, Form};
 use super::selection::{self, Selected};
 use crate::connector::Result;
 use crate::record::{Op, Value};
-use crate::sql::rows::{Matching, select_matching};
+use crate::sql::rows::{Matching, select_matching, slices};
 use crate::sql::{Column, Dialect, Session, Table, fit_for_join, retype};
 
 /// A table or view that is read by key.
@@ -70,7 +70,7 @@ impl Referred {
         };
         let tuples: Vec<Vec<Value>> = changes.iter().map(tuple).collect();
         let read = Matching { budget, ..Matching::all(&self.table, &key, &self.columns) };
-        let found = select_matching(session, read, &tuples.iter().map(Vec::as_slice).collect::<Vec<_>>()).await?;
+        let found = select_matching(session, read, &slices(&tuples)).await?;
         if let Some((last, _)) = found.rows.last().filter(|_| found.cut) {
             changes.truncate(last + 1);
         }

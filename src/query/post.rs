@@ -221,7 +221,7 @@ impl PostQueries {
         let base_key = base
             .require_all(&key.iter().map(|column| Identifier::bare(&column.name)).collect::<Vec<_>>(), "key.columns")?;
         let keys = self.bound_values(session, feed, receipt)?;
-        let keys: Vec<&[Value]> = keys.iter().map(Vec::as_slice).collect();
+        let keys = rows::slices(&keys);
         if keys.iter().any(|key| key.iter().any(Value::is_null)) {
             return Err(Error::setup(
                 "a published row has a null in its key, so it cannot be deleted; choose other key.columns",

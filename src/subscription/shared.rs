@@ -73,7 +73,9 @@ impl Shared {
     /// A deferred constraint speaks only here.
     pub async fn commit(&self, session: &mut Session, fates: &[Fate], replies: Vec<Reply>) -> Result<(), Setback> {
         session.commit().await.map_err(|error| Setback::of_writes(error, fates))?;
-        self.replies.iter().zip([replies]).for_each(|(sender, replies)| sender.committed(replies));
+        if let Some(sender) = &self.replies {
+            sender.committed(replies);
+        }
         Ok(())
     }
 

@@ -32,9 +32,7 @@ pub fn message(shared: &Shared, topic: &Arc<str>, letter: &NewLetter) -> Message
             ("exception.stacktrace", format!("{fault:?}: {error}")),
             ("exception.message", error),
         ];
-        headers.extend(
-            context.map(|(name, value)| Header { name: format!("{PREFIX}{name}").into(), value: Some(value.into()) }),
-        );
+        headers.extend(context.map(|(name, value)| Header::new(&format!("{PREFIX}{name}"), value)));
     }
     Message { topic: topic.clone(), key: record.key.clone(), value: record.value.clone(), headers }
 }
