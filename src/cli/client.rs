@@ -1,15 +1,18 @@
 //! Talks to a worker's REST API.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use reqwest::{Certificate, Method, RequestBuilder, StatusCode, Url};
+use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Failure;
 use crate::config::files;
+
+const A_DAY: Duration = Duration::from_secs(86_400);
 
 #[derive(clap::Args)]
 pub struct WorkerAddress {
@@ -87,8 +90,13 @@ impl Client {
 
     /// For work that takes as long as it has tables.
     pub async fn post_patiently<T: DeserializeOwned>(&self, path: &[&str], body: &Value) -> Result<T, Failure> {
-        const A_DAY: Duration = Duration::from_secs(86_400);
         self.parse(&self.send(self.build(Method::POST, path, &[])?.json(body).timeout(A_DAY)).await?)
+    }
+
+    /// For work that reports as it goes, a line of JSON at a time.
+    pub async fn post_for_lines(self, path: &[&str], body: &impl Serialize) -> Result<Lines, Failure> {
+        let response = self.open(self.build(Method::POST, path, &[])?.json(body).timeout(30 * A_DAY)).await?;
+        Ok(Lines { client: self, response, unread: VecDeque::new() })
     }
 
     pub async fn text(&self, path: &[&str], query: &[(&str, String)]) -> Result<String, Failure> {
@@ -105,6 +113,15 @@ impl Client {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>, Failure> {
+        Ok(self.open(request).await?.bytes().await.map_err(|_| self.broken_off())?.into())
+    }
+
+    fn broken_off(&self) -> Failure {
+        format!("{} broke off its answer", self.address.url.origin().ascii_serialization()).into()
+    }
+
+    /// An answer of success, with its body still to be read.
+    async fn open(&self, request: RequestBuilder) -> Result<Response, Failure> {
         let origin = self.address.url.origin().ascii_serialization();
         let response = self.sign(request)?.send().await.map_err(|error| match format!("{error:?}").contains("certificate verify failed") {
             true => format!("the certificate of {origin} is not trusted, or is for another name; give its authority with --cacert"),
@@ -114,20 +131,38 @@ impl Client {
         if status == StatusCode::UNAUTHORIZED {
             return Err(format!("{origin} wants credentials that it knows; give them with --user or --token").into());
         }
-        let bytes = response.bytes().await.map_err(|_| format!("{origin} broke off its answer"))?;
         if !status.is_success() {
+            let bytes = response.bytes().await.map_err(|_| self.broken_off())?;
             let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
             return Err(body["message"]
                 .as_str()
                 .map_or_else(|| format!("{origin} answered {status}"), str::to_owned)
                 .into());
         }
-        Ok(bytes.into())
+        Ok(response)
     }
 
     fn parse<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, Failure> {
         let origin = self.address.url.origin().ascii_serialization();
         serde_json::from_slice(if bytes.is_empty() { b"null" } else { bytes })
             .map_err(|_| format!("{origin} does not answer as a rowferry worker does").into())
+    }
+}
+
+pub struct Lines {
+    client: Client,
+    response: Response,
+    unread: VecDeque<u8>,
+}
+
+impl Lines {
+    /// The last line says that it is the last, so it is a failure if there is none.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<T, Failure> {
+        loop {
+            if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
+                return self.client.parse(&self.unread.drain(..=end).collect::<Vec<_>>());
+            }
+            self.unread.extend(self.response.chunk().await.ok().flatten().ok_or_else(|| self.client.broken_off())?);
+        }
     }
 }

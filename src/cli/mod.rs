@@ -1,5 +1,6 @@
 //! The command line.
 
+mod backfill;
 mod client;
 mod connectors;
 mod dead_letters;
@@ -11,6 +12,7 @@ mod output;
 mod publications;
 mod run;
 mod validate;
+mod verify;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -45,6 +47,10 @@ enum Command {
     Lag(lag::Arguments),
     /// List, show, replay or discard a sink's dead letters.
     DeadLetters(Box<dead_letters::Arguments>),
+    /// Compare a source's tables with a sink's, and repair what differs.
+    Verify(Box<verify::Arguments>),
+    /// Publish a table's rows again: all, or those that meet a condition.
+    Backfill(Box<backfill::Arguments>),
     /// Move connectors and their offsets from Kafka Connect to a worker.
     Import(Box<import::Arguments>),
     /// Check config files and their accounts' rights, with no worker.
@@ -76,6 +82,8 @@ pub fn main() -> ExitCode {
                 Command::Demo(arguments) => demo::run(arguments).await,
                 Command::Lag(arguments) => lag::run(arguments).await,
                 Command::DeadLetters(arguments) => dead_letters::run(*arguments).await,
+                Command::Verify(arguments) => verify::run(*arguments).await,
+                Command::Backfill(arguments) => backfill::run(*arguments).await,
                 Command::Import(arguments) => import::run(*arguments).await,
                 Command::Validate(arguments) => validate::run(arguments).await,
                 Command::Connectors(arguments) => connectors::run(*arguments).await,

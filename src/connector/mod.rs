@@ -7,6 +7,7 @@ mod error;
 mod letters;
 mod sink;
 mod source;
+mod tables;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,9 @@ pub use error::{Class, Error, Fault, Result};
 pub use letters::{Cause, DeadLetters, Letter, LetterFilter, LetterState, OpenedLetter, Replay, ReplayFailure, Tally};
 pub use sink::{Claim, Decoded, Message, Partition, Sink, SinkBatch, SinkConnector, SinkHost, SinkRecord, Start};
 pub use source::{Backlog, Offset, Purged, Source, SourceBatch, SourceConnector, Unpublished, idle_pause};
+pub use tables::{
+    Arrival, Comparison, Explanation, Key, Manners, Mismatch, MismatchKind, SourceRows, SourceTable, TargetRows,
+};
 
 use crate::config::Reader;
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{DeadLetters, Result, TaskContext};
+use super::{Arrival, DeadLetters, Error, Result, TargetRows, TaskContext};
 use crate::record::{Header, Value};
 
 #[async_trait]
@@ -27,6 +27,11 @@ pub trait SinkConnector: Send + Sync {
     fn table_of(&self, topic: &str) -> String;
 
     async fn dead_letters(&self, context: &TaskContext, host: Arc<dyn SinkHost>) -> Result<Box<dyn DeadLetters>>;
+
+    /// The table that records like `sample` go to, for verifying. It changes nothing.
+    async fn target(&self, _connector: &str, _sample: Arrival) -> Result<Box<dyn TargetRows>> {
+        Err(Error::setup("this kind of sink cannot read its rows back; use a SubscriptionSink"))
+    }
 }
 
 /// What the worker does for a sink, beyond fetching.

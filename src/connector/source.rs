@@ -3,7 +3,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Result, TaskContext};
+use super::{Error, Result, SourceTable, TaskContext};
 use crate::record::Record;
 
 #[async_trait]
@@ -49,6 +49,11 @@ pub trait SourceConnector: Send + Sync {
 
     /// Each table's name, with the record of an insert of nulls, which shows its schemas. It changes nothing.
     async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>>;
+
+    /// The tables that it can read again, for verifying and for backfills on request. It changes nothing.
+    async fn tables(&self, _context: &TaskContext, _offsets: &[Offset]) -> Result<Vec<Box<dyn SourceTable>>> {
+        Err(Error::setup("this kind of source cannot read a table's rows again by their keys; use a PublicationSource"))
+    }
 
     /// Removes what the connector has installed in its source. No task is running.
     async fn purge(&self, context: &TaskContext, force: bool) -> Result<Purged>;

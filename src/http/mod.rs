@@ -16,6 +16,7 @@ mod registry;
 mod reply;
 mod route;
 mod tls;
+mod verify;
 mod xsd;
 
 use std::sync::{Arc, OnceLock};
@@ -93,6 +94,7 @@ fn routes() -> Vec<Route> {
         connectors::routes(),
         offsets::routes(),
         dead_letters::routes(),
+        verify::routes(),
         xsd::routes(),
         databases::routes(),
         plugins::routes(),

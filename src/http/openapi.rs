@@ -65,8 +65,9 @@ fn document() -> Value {
 }
 
 fn operation(about: &About) -> Value {
-    let content =
-        |schema: &str| json!({"application/json": {"schema": {"$ref": format!("#/components/schemas/{schema}")}}});
+    let typed =
+        |media: &str, schema: &str| json!({media: {"schema": {"$ref": format!("#/components/schemas/{schema}")}}});
+    let content = |schema: &str| typed("application/json", schema);
     let in_path = about.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let in_path =
         in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}));
@@ -78,7 +79,7 @@ fn operation(about: &About) -> Value {
     for (code, schema) in if about.replies.is_empty() { &[(200, Some("Any"))] } else { &about.replies[..] } {
         let response = &mut responses[code.to_string()];
         response["description"] = StatusCode::from_u16(*code).ok().and_then(|code| code.canonical_reason()).into();
-        schema.iter().for_each(|schema| response["content"] = content(schema));
+        schema.iter().for_each(|schema| response["content"] = typed(about.reply_type, schema));
     }
     responses["default"] = json!({"description": "A refusal or a failure", "content": content("Error")});
 

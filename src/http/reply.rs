@@ -58,7 +58,7 @@ impl IntoResponse for ApiError {
 }
 
 /// Runs a change on a task of its own, so that a client that hangs up cannot leave it half done.
-pub async fn undisturbed(change: impl Future<Output = Reply<()>> + Send + 'static) -> Reply<()> {
+pub async fn undisturbed<T: Send + 'static>(change: impl Future<Output = Reply<T>> + Send + 'static) -> Reply<T> {
     tokio::spawn(change).await.map_err(Error::from)?
 }
 

@@ -6,6 +6,8 @@ use axum::routing::{self, MethodRouter};
 
 use super::WorkerCell;
 
+pub const JSON_LINES: &str = "application/x-ndjson";
+
 pub struct Route {
     pub about: About,
     pub handler: MethodRouter<WorkerCell>,
@@ -22,11 +24,20 @@ pub struct About {
     pub body: Option<&'static str>,
     /// Each code of success with its body, if it has one. With none listed, it is 200 and any JSON.
     pub replies: Vec<(u16, Option<&'static str>)>,
+    pub reply_type: &'static str,
 }
 
 impl About {
     pub fn new(method: Method, path: &'static str, summary: &'static str) -> Self {
-        Self { method, path, summary, query: Vec::new(), body: None, replies: Vec::new() }
+        Self {
+            method,
+            path,
+            summary,
+            query: Vec::new(),
+            body: None,
+            replies: Vec::new(),
+            reply_type: "application/json",
+        }
     }
 }
 
@@ -54,6 +65,12 @@ impl Route {
     pub fn gives(mut self, code: u16, schema: &'static str) -> Self {
         self.about.replies.push((code, Some(schema)));
         self
+    }
+
+    /// A stream with one of these on each line.
+    pub fn gives_lines(mut self, schema: &'static str) -> Self {
+        self.about.reply_type = JSON_LINES;
+        self.gives(200, schema)
     }
 
     pub fn gives_nothing(mut self, code: u16) -> Self {

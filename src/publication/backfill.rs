@@ -11,7 +11,7 @@ use crate::connector::Result;
 use crate::kafka::Router;
 use crate::record::verbatim::Stored;
 use crate::record::{Op, Schema, Value};
-use crate::sql::{Column, Dialect, Session, rows};
+use crate::sql::{Column, Condition, Dialect, Session, rows};
 
 /// How far the backfill that the mutex table orders has come for some keys. It travels in the receipt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,8 +61,8 @@ impl Progress {
 
 pub struct Backfill {
     only: Vec<FieldPath>,
+    condition: Option<Condition>,
     form: Form,
-    /// The table's own key if it has one, since that has an index.
     order: Vec<Column>,
     gauge: Gauge,
 }
@@ -75,15 +75,17 @@ impl Backfill {
         ordered: &BackfillOrder,
         progress: &[Progress],
     ) -> Option<Self> {
-        if !selected.settings().backfills() || selected.key.is_empty() || progress.iter().all(Progress::is_done) {
+        let is_wanted = selected.settings().backfills() || ordered.is_requested;
+        if !is_wanted || selected.key.is_empty() || progress.iter().all(Progress::is_done) {
             return None;
         }
         let form = Form::of_columns(dialect, selected, &selected.columns);
-        let mut order: Vec<Column> = selected.read_from.key().into_iter().cloned().collect();
-        if order.is_empty() {
-            order = form.key_places.iter().map(|place| selected.columns[*place].clone()).collect();
-        }
-        Some(Self { only: ordered.only.clone(), form, order, gauge: Gauge::default() })
+        let order = reading_order(selected, &form);
+        let parsed = ordered.condition.as_ref().map(|text| Condition::parse(dialect, text, &selected.columns));
+        let table = selected.table.name.to_string();
+        let given_up = |reason: &String| tracing::warn!(?table, ?reason, "the backfill's condition no longer holds");
+        let condition = parsed.transpose().inspect_err(given_up).ok()?;
+        Some(Self { only: ordered.only.clone(), condition, form, order, gauge: Gauge::default() })
     }
 
     /// Reads one chunk. The caller's snapshot has no staged row left, so this image overtakes none.
@@ -97,6 +99,9 @@ impl Backfill {
     ) -> Result<()> {
         let wanted = draft.rows_wanted(&self.gauge);
         let mut sql = rows::start_page(session, &selected.read_from, &selected.columns, &self.order);
+        if let Some(condition) = &self.condition {
+            condition.push(&mut sql).push(" AND ");
+        }
         match &progress.at {
             Cursor::After(last) => {
                 rows::end_page(rows::push_comparable(&mut sql, &self.order), &self.order, last, wanted)
@@ -133,6 +138,14 @@ impl Backfill {
         });
         draft.extend(changes.into_iter().filter_map(|change| self.form.record(router, change)), &mut self.gauge);
         Ok(())
+    }
+}
+
+/// The table's own key if it has one, since that has an index.
+pub fn reading_order(selected: &Selected, form: &Form) -> Vec<Column> {
+    match &selected.read_from.key()[..] {
+        [] => form.key_places.iter().map(|place| selected.columns[*place].clone()).collect(),
+        own => own.iter().copied().cloned().collect(),
     }
 }
 

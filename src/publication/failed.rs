@@ -8,7 +8,7 @@ use super::staged::{Outcome, StagedRows};
 use crate::connector::{Error, Result};
 use crate::record::{Op, Value};
 use crate::sql::rows::{self, Matching};
-use crate::sql::{Opcode, PublishingLayout, Session, Sql, Status, adb, fit_for_join};
+use crate::sql::{Opcode, PublishingLayout, Session, Sql, Status, TriggerSpec, adb, fit_for_join};
 
 fn with_sequence(sql: &mut Sql, layout: &PublishingLayout, sequence: i64) -> Sql {
     sql.push(" WHERE ").name(&layout.sequence.name).push(" = ").bind(sequence).done()
@@ -52,12 +52,24 @@ pub async fn stage_current<'a>(
     )
     .await?;
     let spec = install::trigger_spec(selected, &installed.state, false);
+    Ok(stage_locked(session, selected, &spec, &[&tuple], failure).await? > 0)
+}
+
+/// Stages rows that the transaction has locked, and returns how many.
+pub async fn stage_locked(
+    session: &mut Session,
+    selected: &Selected,
+    spec: &TriggerSpec<'_>,
+    keys: &[&[Value]],
+    failure: Option<&str>,
+) -> Result<u64> {
+    let dialect = session.dialect;
     let mut sql = session.sql(&spec.insert_into(dialect, &spec.slots, &[adb::STATUS, adb::ERROR]));
     sql.push(" SELECT ")
         .push(&spec.values(dialect, &spec.slots, "t", Opcode::Upsert as u8))
         .push(if failure.is_some() { ", 'F', " } else { ", 'N', " })
         .bind(failure);
-    Ok(session.execute(rows::push_matching(&mut sql, &selected.table, &selected.key, &[&tuple]).done()).await? > 0)
+    session.execute(rows::push_matching(&mut sql, &selected.table, &selected.key, keys).unplanned().done()).await
 }
 
 /// Each row is staged anew. Under its old number, an old receipt could settle it unpublished.

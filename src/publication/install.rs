@@ -41,6 +41,9 @@ impl Installer<'_> {
         if claim.state.is_provided && !state.is_provided {
             self.check_may_rebuild(session).await?;
         }
+        if self.has_outlived_its_condition(&state) {
+            state.backfill.start_again();
+        }
         claim.save(session, state.clone()).await?;
         if !selected.settings().is_manual() {
             let steps = publishing_table_steps(session, selected, &mut state).await?;
@@ -68,6 +71,7 @@ impl Installer<'_> {
             Claim::find(session, self.context, &self.settings.mutex_table.0, self.selected).await?
             && let (planned, wanted) = self.plan(session, &state).await?
             && planned == state
+            && !(self.context.task > 0 && self.has_outlived_its_condition(&state))
             && wanted.iter().all(|one| one.is_current)
             && (state.backfill.copied
                 || !self.selected.key.is_empty()
@@ -80,6 +84,11 @@ impl Installer<'_> {
             "the connector's first task has yet to install the capture of {}",
             self.selected.table.name
         )))
+    }
+
+    /// With its offsets reset, a source backfills every row, and not just those that were last asked for.
+    fn has_outlived_its_condition(&self, state: &CaptureState) -> bool {
+        self.receipts.is_empty() && state.backfill.condition.is_some() && self.selected.settings().backfills()
     }
 
     /// Before anything is stored, so that an administrator's capture serves again once the settings fit it.
@@ -153,7 +162,9 @@ impl Installer<'_> {
             () if earlier.only.is_empty() => Vec::new(),
             () => [earlier.only.clone(), gained].concat(),
         };
-        state.backfill = BackfillOrder { id: Uuid::new_v4().to_string(), only, copied: earlier.copied };
+        let is_requested = earlier.is_requested && !progress.iter().all(Progress::is_done);
+        let id = Uuid::new_v4().to_string();
+        state.backfill = BackfillOrder { id, only, copied: earlier.copied, is_requested, condition: None };
     }
 
     async fn layout(&self, session: &mut Session) -> Result<PublishingLayout> {

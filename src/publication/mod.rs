@@ -19,12 +19,15 @@ mod published;
 mod purge;
 mod receipt;
 mod reference;
+mod restage;
+mod rows;
 mod selection;
 mod settings;
 mod settler;
 mod share;
 mod staged;
 mod table_task;
+mod tables;
 mod task;
 mod wildcards;
 
@@ -40,9 +43,10 @@ pub use published::{
 pub use settings::{ChildSettings, PublicationSettings, TableSettings};
 
 use crate::connector::{
-    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext, Unpublished,
+    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, SourceTable, TaskContext,
+    Unpublished,
 };
-use crate::record::{Op, Record, Value};
+use crate::record::Record;
 use crate::sql::{PublishingLayout, Purpose, Session, Status, TableName};
 use install::Installer;
 use settings::Config;
@@ -123,11 +127,13 @@ impl SourceConnector for PublicationSource {
         let mut session = self.connect().await?;
         let tables = selection::select(&mut session, &self.0).await?;
         let blank = |selected: &selection::Selected| {
-            let form = form::Form::of_columns(session.dialect, selected, &selected.columns);
-            let change = form::Change::new(Op::Insert, vec![Value::Null; form.width]);
-            Some((selected.table.name.to_string(), form.record(&mut selected.router.clone(), change)?))
+            Some((selected.table.name.to_string(), tables::blank_record(session.dialect, selected)?))
         };
         Ok(tables.iter().filter_map(blank).collect())
+    }
+
+    async fn tables(&self, context: &TaskContext, offsets: &[Offset]) -> Result<Vec<Box<dyn SourceTable>>> {
+        tables::list(&self.0, context, offsets).await
     }
 
     async fn purge(&self, context: &TaskContext, force: bool) -> Result<Purged> {

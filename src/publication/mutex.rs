@@ -75,11 +75,17 @@ pub struct BackfillOrder {
     pub only: Vec<FieldPath>,
     /// For a table with no key: its rows have been copied into the publishing table.
     pub copied: bool,
+    /// Somebody has asked for it, so it runs even if the setting `backfill` is false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_requested: bool,
+    /// Only rows that meet this need publishing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<String>,
 }
 
 impl BackfillOrder {
     pub fn start_again(&mut self) {
-        (self.id, self.only) = (Uuid::new_v4().to_string(), Vec::new());
+        *self = Self { id: Uuid::new_v4().to_string(), copied: self.copied, ..Self::default() };
     }
 }
 

@@ -88,7 +88,10 @@ impl Referred {
                 rows[index] = Some(row);
             }
         }
+        let is_by_value = !selected.by_reference && !selected.settings().is_manual();
         for (change, row) in changes.iter_mut().zip(rows) {
+            // The row has come since, and this image would overtake those that its triggers have staged.
+            change.is_silent |= is_by_value && change.op == Op::Delete && row.is_some();
             change.op = match (&row, change.op) {
                 (None, _) => Op::Delete,
                 (Some(_), Op::Bypass) => Op::Bypass,

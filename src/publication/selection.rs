@@ -141,7 +141,7 @@ pub async fn select(session: &mut Session, config: &Config) -> Result<Vec<Select
     }
 }
 
-fn names(reference: &TableRef, table: &TableName) -> bool {
+pub fn names(reference: &TableRef, table: &TableName) -> bool {
     let same =
         |typed: &Identifier, real: &str| typed.text == real || !typed.quoted && typed.text.eq_ignore_ascii_case(real);
     same(&reference.name, &table.name)

@@ -261,7 +261,8 @@ impl StagedRows {
             }
         } else {
             // A row that somebody else staged has no shape, and is read with the newest.
-            let index = own.shape.as_int().map_or(self.shapes.len() - 1, |number| number.wrapping_sub(1) as usize);
+            let number = own.shape.as_int().unwrap_or(self.shapes.len() as i64);
+            let index = number.unsigned_abs().wrapping_sub(1) as usize;
             let unknown = || {
                 Fault::Outdated.error(format!(
                     "row {} of {} has a shape that is not known yet",
@@ -275,7 +276,8 @@ impl StagedRows {
             for (value, column) in values.iter_mut().zip(&shape.columns) {
                 *value = session.dialect.conform(std::mem::take(value), &column.kind)?;
             }
-            (form.clone(), Change::new(op, values), shape.by_reference)
+            // A negative shape marks a reference among rows that are staged by value.
+            (form.clone(), Change::new(op, values), shape.by_reference || number < 0)
         };
         let given = |value: &Value| value.as_str().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
         let referred = match given(&own.referred_object) {

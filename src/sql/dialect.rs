@@ -105,6 +105,11 @@ pub trait Dialect: Send + Sync {
         " FOR UPDATE"
     }
 
+    /// The same, but it passes over rows that others have locked.
+    fn for_update_of_free_rows(&self) -> String {
+        if self.is_concurrent() { format!("{} SKIP LOCKED", self.for_update()) } else { String::new() }
+    }
+
     /// `ddl`, made to give up rather than keep others queued behind its wait for a lock.
     fn with_short_lock_wait(&self, ddl: &str) -> String {
         ddl.to_owned()
@@ -131,6 +136,11 @@ pub trait Dialect: Send + Sync {
 
     /// Whether any column can hold any value, so that a verbatim one is stored as it was.
     fn is_dynamically_typed(&self) -> bool {
+        false
+    }
+
+    /// Whether the server parses the text that is written to the column, and may give it back in another spelling.
+    fn respells(&self, _column: &Column) -> bool {
         false
     }
 

@@ -5,6 +5,7 @@ mod apply;
 mod callout;
 mod change;
 mod commit;
+mod compare;
 mod guards;
 mod keys;
 mod lane;
@@ -35,7 +36,8 @@ pub use {
 
 use crate::config::Reader;
 use crate::connector::{
-    Claim, Connector, DeadLetters, Direction, Plugin, Result, Sink, SinkConnector, SinkHost, TaskContext,
+    Arrival, Claim, Connector, DeadLetters, Direction, Plugin, Result, Sink, SinkConnector, SinkHost, TargetRows,
+    TaskContext,
 };
 use crate::sql::Purpose;
 use guards::Guards;
@@ -88,5 +90,9 @@ impl SinkConnector for SubscriptionSink {
 
     async fn dead_letters(&self, context: &TaskContext, host: Arc<dyn SinkHost>) -> Result<Box<dyn DeadLetters>> {
         Ok(Box::new(letters::Desk::open(&self.config, context, host).await?))
+    }
+
+    async fn target(&self, connector: &str, sample: Arrival) -> Result<Box<dyn TargetRows>> {
+        Ok(Box::new(compare::Target::open(&self.config, connector, sample).await?))
     }
 }

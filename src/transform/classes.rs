@@ -120,7 +120,19 @@ impl Transforms {
     }
 
     pub fn change_keys(&self) -> bool {
-        self.0.iter().any(|step| step.side == Side::Key || step.transform.makes_key())
+        self.0.iter().any(Step::changes_key)
+    }
+
+    /// Why a source's row does not tell what its target must hold.
+    pub fn objection_to_verifying(&self) -> Option<String> {
+        self.0.iter().find_map(|step| {
+            let problem = match step.transform.depends_on_the_occasion() {
+                true => "depends on when, where or why a record was written; use a column's default instead",
+                false if step.changes_key() => "changes the key; use key.columns, pk.fields or fields.rename instead",
+                false => return None,
+            };
+            Some(format!("its transform {:?} {problem}", step.alias))
+        })
     }
 
     pub fn open(&self) -> Chain {

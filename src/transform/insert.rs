@@ -37,6 +37,10 @@ settings! {
 }
 
 impl Transform for InsertField {
+    fn depends_on_the_occasion(&self) -> bool {
+        self.partition.is_some() || self.offset.is_some() || self.timestamp.is_some()
+    }
+
     fn apply(&self, message: &mut Message, context: &mut Context) -> Result<Fate> {
         let time = message.timestamp_ms.and_then(|millis| millis.checked_mul(1000));
         let candidates = [

@@ -94,6 +94,11 @@ trait Transform: Send + Sync {
         false
     }
 
+    /// Whether what it makes depends on when, where or why the record was written.
+    fn depends_on_the_occasion(&self) -> bool {
+        false
+    }
+
     /// Whether it sets the key though it works on the value.
     fn makes_key(&self) -> bool {
         false
@@ -144,6 +149,12 @@ struct Step {
     transform: Arc<dyn Transform>,
     side: Side,
     condition: Option<Condition>,
+}
+
+impl Step {
+    fn changes_key(&self) -> bool {
+        self.side == Side::Key || self.transform.makes_key()
+    }
 }
 
 /// One task's transforms, in their order.

@@ -106,6 +106,10 @@ impl ExtractNewRecordState {
 }
 
 impl Transform for ExtractNewRecordState {
+    fn depends_on_the_occasion(&self) -> bool {
+        true
+    }
+
     fn apply(&self, message: &mut Message, context: &mut Context) -> Result<Fate> {
         if message.value.value.is_null() {
             return Ok(self.tombstone(message));

@@ -72,6 +72,10 @@ settings! {
 }
 
 impl Transform for TimestampRouter {
+    fn depends_on_the_occasion(&self) -> bool {
+        true
+    }
+
     fn apply(&self, message: &mut Message, context: &mut Context) -> Result<Fate> {
         let micros = message.timestamp_ms.and_then(|millis| millis.checked_mul(1000));
         let time = micros.and_then(|micros| self.format.write(micros));

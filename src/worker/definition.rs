@@ -180,6 +180,12 @@ impl Definition {
         reader.finish(definition)
     }
 
+    /// Whether it is a sink of this topic.
+    pub fn reads(&self, topic: &str) -> bool {
+        self.topic_pattern.iter().any(|pattern| pattern.matches(topic))
+            || self.topics.iter().any(|name| *name.0 == *topic)
+    }
+
     pub fn direction(&self) -> Direction {
         match self.connector {
             Connector::Source(_) => Direction::Source,

@@ -82,6 +82,14 @@ impl PartitionLag {
     }
 }
 
+/// Whether a sink has passed the ends that its partitions had in `earlier`.
+pub(super) fn have_passed(partitions: &[PartitionLag], earlier: &[PartitionLag]) -> bool {
+    earlier.iter().all(|goal| {
+        let current = partitions.iter().find(|one| one.topic == goal.topic && one.partition == goal.partition);
+        current.is_none_or(|current| current.lag == 0 || current.offset >= Some(goal.end_offset))
+    })
+}
+
 pub async fn measure(services: &Arc<Services>, definition: &Definition) -> Result<Lag> {
     if let Connector::Source(source) = &definition.connector {
         return Ok(Lag::Source { tables: source.backlog().await? });

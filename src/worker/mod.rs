@@ -1,6 +1,7 @@
 //! The runtime: stores connectors' configs in Kafka, and keeps their tasks running.
 
 pub mod access;
+pub mod backfills;
 mod catalog;
 mod configs;
 mod dead_letters;
@@ -32,6 +33,7 @@ mod supervisor;
 mod transformed;
 mod upkeep;
 mod used_topics;
+pub mod verify;
 mod xsd;
 
 use std::collections::BTreeMap;

@@ -120,11 +120,7 @@ impl SinkHost for Host {
         let mut progress = self.progress.lock().await;
         let now = temporal::now_micros();
         let partitions = lag::of_partitions(&self.services, self.cluster.clone(), &self.definition).await?;
-        let is_passed = |goal: &PartitionLag| {
-            let current = partitions.iter().find(|one| one.topic == goal.topic && one.partition == goal.partition);
-            current.is_none_or(|current| current.lag == 0 || current.offset >= Some(goal.end_offset))
-        };
-        if let Some((time, _)) = progress.goal.take_if(|(_, ends)| ends.iter().all(is_passed)) {
+        if let Some((time, _)) = progress.goal.take_if(|(_, ends)| lag::have_passed(&partitions, ends)) {
             progress.caught_up_to = time;
         }
         progress.goal.get_or_insert((now, partitions));

@@ -28,3 +28,4 @@ mod shapes;
 mod stack;
 mod subscription;
 mod types;
+mod verify;

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::json;
 
-use crate::rig::{Db, Kind, Worker};
+use crate::rig::{Db, Kind, Worker, run};
 
 /// `ROWFERRY_TEST_SEED` chooses other tables.
 const SEED: u64 = 1;
@@ -214,6 +214,9 @@ async fn the_target_ends_equal_to_the_source(kind: Kind) {
             "seed {seed}: {}",
             table.create
         );
+        let (code, text) =
+            run(&["verify", &worker.name("out"), &worker.name(&number.to_string()), "--url", &worker.url]).await;
+        assert_eq!(code, 0, "seed {seed}: {}: {text}", table.create);
     }
     assert!(rows > TABLES * 3);
 }

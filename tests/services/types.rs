@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::rig::{Db, Kind, Worker};
+use crate::verify::assert_agrees;
 
 /// Publishes the table `sample`, half by backfill and half by trigger, into a table that the sink creates.
 async fn carry(source: &Db, fill: &str, target: &Db) -> Worker {
@@ -12,6 +13,7 @@ async fn carry(source: &Db, fill: &str, target: &Db) -> Worker {
     source.run(&fill.replace("{id}", "1")).await;
     worker.subscribe(target, "sample", json!({"auto.create": true})).await;
     worker.drain(&["out", "in"]).await;
+    assert_agrees(&worker).await;
     assert_eq!(target.dead_letters().await, [""; 0]);
     worker
 }
@@ -196,6 +198,7 @@ async fn every_postgres_type_is_exact_whatever_the_writers_settings() {
         worker.change("out", json!({"columns.exclude": "brief"})).await;
         worker.tell("PUT", "out", "/resume").await;
         worker.drain(&["out", "in"]).await;
+        assert_agrees(&worker).await;
         assert_eq!(target.dead_letters().await, [""; 0]);
         assert_same_columns(POSTGRES_VALUES, &source, &target).await;
     }
@@ -244,6 +247,7 @@ async fn rows_reach_every_kind_of_target(source_kind: Kind) {
         let worker = carry(&source, &fill, &target).await;
         source.run("DELETE FROM sample WHERE id = -10; UPDATE sample SET id = 7 WHERE id = 90071992547409903").await;
         worker.drain(&["out", "in"]).await;
+        assert_agrees(&worker).await;
         let values = "größe 🚢|-1234567890.12|0.1|2025-01-01|2025-03-30 02:20:00.000917|00ff10";
         let rows = target
             .rows(&format!("SELECT id, label, price, ratio, day, at, {} FROM sample ORDER BY 1", target.hex("raw")))

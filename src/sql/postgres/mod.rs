@@ -129,6 +129,11 @@ impl Dialect for Postgres {
         types::conform(value, kind)
     }
 
+    fn respells(&self, column: &Column) -> bool {
+        let is_plain_text = column.kind.sql == "text" || column.kind.sql.starts_with("character varying");
+        matches!(column.kind.ty, Type::Array(_)) || column.kind.ty == Type::Text && !is_plain_text
+    }
+
     /// Statements are cached by their text alone, so the text names the type of every bind.
     fn bind(&self, sql: &mut Sql, value: Value, column: Option<&Column>) {
         let (oid, name, bytes) = match value {

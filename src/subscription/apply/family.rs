@@ -103,7 +103,7 @@ async fn stored_tuples(
     Ok(found.rows.iter().map(|(_, values)| fitted(session.dialect, child, values.iter())).collect())
 }
 
-fn join_tuple(dialect: &dyn Dialect, child: &ChildPlan, parent: &Image) -> Option<Vec<Value>> {
+pub fn join_tuple(dialect: &dyn Dialect, child: &ChildPlan, parent: &Image) -> Option<Vec<Value>> {
     let places =
         child.parent_places.as_ref().filter(|places| places.iter().all(|place| *place < parent.values.len()))?;
     Some(fitted(dialect, child, places.iter().map(|place| &parent.values[*place])))

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_128;
 
+pub use family::join_tuple;
 pub use release::release;
 pub use table::is_older;
 

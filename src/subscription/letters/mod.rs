@@ -3,6 +3,7 @@
 mod cause;
 mod correction;
 mod desk;
+mod explanation;
 mod gate;
 mod identity;
 mod keeper;

@@ -6,7 +6,7 @@ mod rights;
 
 use serde_json::{Value, json};
 
-use crate::rig::{Db, Kind, Worker, merged, rowferry, unique_name};
+use crate::rig::{Db, Kind, Worker, merged, run, unique_name};
 
 const PASSWORD: &str = "canary-4471";
 
@@ -58,13 +58,6 @@ async fn account(db: &Db) -> (String, String) {
     db.run(&format!("CREATE USER {name} {how} '{PASSWORD}'")).await;
     let url = db.url.replace("app@", &format!("{name}:{PASSWORD}@"));
     (name, url)
-}
-
-/// The exit code, and all that was printed with runs of spaces as one.
-async fn run(arguments: &[&str]) -> (i32, String) {
-    let output = rowferry(arguments).await;
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    (output.status.code().unwrap(), text.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "))
 }
 
 async fn command(worker: &Worker, arguments: &[&str]) -> (i32, String) {

@@ -14,7 +14,7 @@ pub use database::{Db, Kind, OwnServer};
 pub use kafka::{Raw, Topic, Writer, kafka_tool, kafka_tool_at};
 pub use proxy::{Link, Proxy};
 pub use registry::ScriptedRegistry;
-pub use worker::{Worker, rowferry};
+pub use worker::{Worker, rowferry, run};
 
 pub const BIN: &str = "CREATE TABLE bin (code varchar(9) PRIMARY KEY, qty int CHECK (qty >= 0))";
 pub const BINS: &str = "SELECT * FROM bin ORDER BY code";

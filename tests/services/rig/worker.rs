@@ -17,6 +17,13 @@ pub async fn rowferry(arguments: &[&str]) -> Output {
     tokio::process::Command::new(binary()).args(arguments).kill_on_drop(true).output().await.unwrap()
 }
 
+/// The exit code, and all that was printed with runs of spaces as one.
+pub async fn run(arguments: &[&str]) -> (i32, String) {
+    let output = rowferry(arguments).await;
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), text.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "))
+}
+
 pub struct Worker {
     /// The group, and the start of every connector's and topic's name.
     pub id: String,

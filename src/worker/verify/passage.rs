@@ -1,0 +1,64 @@
+//! Takes a source's record through the transforms and converters of both ends, but not through Kafka.
+
+use std::sync::Arc;
+
+use crate::connector::{Arrival, Error, Fault, Partition, Result, SinkHost, SinkRecord};
+use crate::convert::Converter;
+use crate::record::{Header, Op, Outline, Record, verbatim};
+use crate::transform::Chain;
+use crate::worker::sink_host::Host;
+use crate::worker::{Definition, Services, transformed};
+
+pub struct Passage {
+    transforms: Chain,
+    keys: Converter,
+    values: Converter,
+    sink: Arc<Definition>,
+    host: Arc<Host>,
+}
+
+impl Passage {
+    pub fn open(services: &Arc<Services>, source: &Definition, sink: &Arc<Definition>) -> Result<Self> {
+        let (keys, values) = services.converters(source)?;
+        let host = Host::new(services, services.cluster.clone(), sink);
+        Ok(Self { transforms: source.transforms.open(), keys, values, sink: sink.clone(), host })
+    }
+
+    /// Nothing if a transform drops it, or the sink does not read its topic.
+    pub async fn carry(&mut self, record: Record) -> Result<Option<Arrival>> {
+        let mut records = vec![record];
+        let mut done = transformed::transform(&mut self.transforms, &mut records)?;
+        if let Some((record, reason)) = done.refused.pop() {
+            return Ok(Some(arrival(record.topic, None, None, Vec::new(), Fault::BadValue.error(reason))));
+        }
+        let Some(Record { topic, key, value, op, .. }) = records.pop().filter(|one| self.sink.reads(&one.topic)) else {
+            return Ok(None);
+        };
+        let extra = done.extras.first();
+        let [key_outline, value_outline] = extra.map_or([Outline::PLAIN; 2], |extra| [&extra.key, &extra.value]);
+        let mut headers = extra.map_or_else(|| vec![Header::new(Op::HEADER, op.name())], |extra| extra.headers.clone());
+        headers.extend(verbatim::header(&key, &value).map(|exact| Header::new(verbatim::HEADER, exact)));
+        let mut encoded = Vec::new();
+        for (converter, value, outline) in
+            [(&mut self.keys, &key, key_outline), (&mut self.values, &value, value_outline)]
+        {
+            converter.prepare(&topic, [(value, outline)].into_iter()).await?;
+            let mut bytes = Vec::new();
+            encoded.push(converter.encode(&topic, value, outline, &mut bytes)?.map(|_| bytes));
+            headers.extend(converter.header(&topic, value, outline).map(|(name, id)| Header::new(name, id)));
+        }
+        let (value, key) = (encoded.pop().flatten(), encoded.pop().flatten());
+        self.decode(&arrival(topic, key, value, headers, Fault::Undecodable.error(""))).await
+    }
+
+    /// What the sink makes of a record's bytes.
+    pub async fn decode(&self, (partition, record): &Arrival) -> Result<Option<Arrival>> {
+        Ok(self.host.decode(partition, record).await?.pop().map(|record| (partition.clone(), record)))
+    }
+}
+
+fn arrival(topic: Arc<str>, key: Option<Vec<u8>>, value: Option<Vec<u8>>, headers: Vec<Header>, why: Error) -> Arrival {
+    let record =
+        SinkRecord { claim: 0, offset: 0, member: None, timestamp_ms: None, key, value, headers, decoded: Err(why) };
+    (Partition { topic, number: 0 }, record)
+}
