@@ -65,9 +65,11 @@ pub async fn run(Arguments { source, sink, tables, repair, limit, worker, json }
         return Err(disagreement(&summaries, repair).into());
     }
     if !json {
+        let is_mended = summaries.iter().any(|summary| summary.repaired > 0);
+        let verdict = if is_mended { "The tables agree now" } else { "The tables agree" };
         say(match summaries.iter().map(|summary| summary.changing).sum() {
-            0_u64 => "The tables agree.".to_owned(),
-            changing => format!("The tables agree, but for rows that changed too often to be compared: {changing}."),
+            0_u64 => format!("{verdict}."),
+            changing => format!("{verdict}, but for rows that changed too often to be compared: {changing}."),
         });
     }
     Ok(())

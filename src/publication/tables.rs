@@ -58,7 +58,10 @@ impl PublishedTable {
         let mut session = config.database.connect(Purpose::Capture).await?;
         let shards = if config.settings.load_balancing { context.task_count } else { 1 };
         let installer = Installer { context, settings: &config.settings, selected, receipts, shards };
-        let installed = installer.inspect(&mut session).await?;
+        let installed = installer.inspect(&mut session).await.map_err(|error| match error.fault {
+            Fault::Contention => error.fault.error(format!("{error}; try again once the source is running")),
+            _ => error,
+        })?;
         Ok((session, installed))
     }
 

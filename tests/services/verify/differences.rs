@@ -78,7 +78,8 @@ async fn a_truncate_that_mysql_hides_from_triggers_is_repaired() {
     let phrases =
         ["sale 1,2025-01-01 extra", "1 more are not listed", "sale 1 0 2 0 0", "rows that differ: 2; --repair"];
     assert!(code == 1 && phrases.iter().all(|phrase| text.contains(phrase)), "{text}");
-    assert_eq!(command(&worker, "verify", &["--repair"]).await.0, 0);
+    let (code, text) = command(&worker, "verify", &["--repair"]).await;
+    assert!(code == 0 && text.contains("sale 1 0 2 0 0 2") && text.contains("The tables agree now."), "{text}");
     assert_eq!(target.rows("SELECT day, till, total FROM sale").await, ["2025-01-02|1|9.00"]);
 }
 
