@@ -4,6 +4,9 @@
 
 #![deny(unsafe_code)]
 
+#[cfg(test)]
+mod fuzzer;
+
 mod record;
 
 mod config;

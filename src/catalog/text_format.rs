@@ -83,4 +83,19 @@ mod tests {
         assert!(text.contains("\t'=1+1\t"));
         assert_eq!(read(&text).into_iter().map(|line| line.table.unwrap()).collect::<Vec<_>>(), tables);
     }
+
+    #[test]
+    fn the_tables_of_a_fuzzed_file_survive_an_export() {
+        let samples =
+            ["\u{feff}sep=;\r\nSchema;Table;Type\r\n\"shop\";\"a\"\"b\";table;;\r\n", "\tshop\t'=c\tTABLE\u{1a}"];
+        crate::fuzzer::fuzz_bytes(&samples, |file| {
+            let text = crate::config::files::decode(file);
+            let tables: Vec<TableName> = read(&text).into_iter().filter_map(|line| line.table.ok()).collect();
+            let spelled = |table: &TableName| (table.schema_name().to_owned(), table.name.clone());
+            let again =
+                read(&write(tables.iter())).into_iter().map(|line| spelled(&line.table.unwrap())).collect::<Vec<_>>();
+            assert_eq!(again, tables.iter().map(spelled).collect::<Vec<_>>());
+            !tables.is_empty()
+        });
+    }
 }

@@ -41,17 +41,25 @@ fn parse_properties(text: &str) -> Result<Properties, String> {
     java_properties::PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
         .read_into(|key, value| drop(properties.insert(key, value)))
         .map_err(|error| error.to_string().replace("line_number =", "line"))?;
-    Ok(properties)
+    check_key_count(properties.len()).map(|()| properties)
+}
+
+fn check_key_count(count: usize) -> Result<(), String> {
+    if count > MOST_KEYS { Err(format!("a config may have at most {MOST_KEYS} keys")) } else { Ok(()) }
 }
 
 /// A connector's config in either form, with its name under `name`. A worker's reads the same way.
 pub fn read_connector(path: &Path) -> Result<Properties, String> {
     let has = |extension: &str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension));
-    let read = |text: String| match has("json") || text.trim_start().starts_with('{') {
+    let connector = read_text(path).and_then(|text| parse_connector(&text, has("json")));
+    connector.map_err(|error| format!("{}: {error}", path.display()))
+}
+
+pub fn parse_connector(text: &str, must_be_json: bool) -> Result<Properties, String> {
+    match must_be_json || text.trim_start().starts_with('{') {
         true => connector_from_json(parse_json(text.as_bytes())?),
-        false => parse_properties(&text),
-    };
-    read_text(path).and_then(read).map_err(|error| format!("{}: {error}", path.display()))
+        false => parse_properties(text),
+    }
 }
 
 pub fn parse_json(bytes: &[u8]) -> Result<Json, String> {
@@ -88,14 +96,12 @@ pub fn name_connector(properties: &mut Properties, name: &str) -> Result<(), Str
 pub fn patch(properties: &mut Properties, changes: &Json) -> Result<(), String> {
     properties.extend(flat_from_json(changes.clone())?);
     properties.retain(|key, _| !changes.get(key).is_some_and(Json::is_null));
-    Ok(())
+    check_key_count(properties.len())
 }
 
 fn flat_from_json(json: Json) -> Result<Properties, String> {
     let Json::Object(members) = json else { return Err("a config must be a JSON object".to_owned()) };
-    if members.len() > MOST_KEYS {
-        return Err(format!("a config may have at most {MOST_KEYS} keys"));
-    }
+    check_key_count(members.len())?;
     let given = members.into_iter().filter(|(_, value)| !value.is_null());
     given
         .map(|(key, value)| match value {
@@ -131,5 +137,23 @@ mod tests {
         let properties =
             parse_properties("# note\r\ngroup.id : größe\r\nlisteners=http://a,\\\r\n  http://b\r\n").unwrap();
         assert_eq!((properties["group.id"].as_str(), properties["listeners"].as_str()), ("größe", "http://a,http://b"));
+    }
+
+    #[test]
+    fn too_many_keys_are_refused_in_every_form() {
+        let most: Properties = (0..MOST_KEYS).map(|number| (format!("k{number}"), "v".to_owned())).collect();
+        let lines: String = most.keys().map(|key| format!("{key}=v\n")).collect();
+        let json = serde_json::json!(most).to_string();
+        assert_eq!(
+            [parse_connector(&lines, false), parse_connector(&json, false)],
+            [Ok(most.clone()), Ok(most.clone())]
+        );
+        for refusal in [
+            parse_connector(&format!("{lines}more=v"), false).map(drop),
+            parse_connector(&json.replace('{', r#"{"more":"v","#), false).map(drop),
+            patch(&mut most.clone(), &serde_json::json!({"more": "v"})),
+        ] {
+            assert!(refusal.unwrap_err().contains("at most 10000 keys"));
+        }
     }
 }

@@ -4,6 +4,12 @@ use std::path::Path;
 
 use super::{AllowedPaths, Declaration, NamedDatabase, NamedDatabases, Parse, Problem, Problems, Properties};
 
+/// A default is read again for each table, and an alias is part of each of its keys, so a small config can be much work.
+const MOST_BYTES_READ: usize = 64 << 20;
+const MOST_PROBLEMS: usize = 1000;
+/// Between unknown keys and known ones, to suggest a spelling.
+const MOST_COMPARISONS: usize = 50_000;
+
 /// A setting that was asked for, under its whole key.
 pub struct Asked {
     pub key: String,
@@ -19,6 +25,7 @@ pub struct Reader<'a> {
     known: BTreeSet<String>,
     problems: Vec<Problem>,
     warnings: Vec<String>,
+    bytes_read: usize,
     allowed_paths: Option<&'a AllowedPaths>,
     asked: Option<&'a RefCell<Vec<Asked>>>,
     databases: Option<&'a NamedDatabases>,
@@ -31,6 +38,7 @@ impl<'a> Reader<'a> {
             known: BTreeSet::new(),
             problems: Vec::new(),
             warnings: Vec::new(),
+            bytes_read: 0,
             allowed_paths: None,
             asked: None,
             databases: None,
@@ -68,10 +76,14 @@ impl<'a> Reader<'a> {
     }
 
     pub fn read<T: Parse>(&mut self, prefixes: &[&str], declared: &Declaration) -> Option<T> {
+        if self.is_exhausted() {
+            return None;
+        }
         let keys: Vec<String> = prefixes.iter().map(|prefix| format!("{prefix}{}", declared.key)).collect();
         self.known.extend(keys.iter().cloned());
         let given = keys.iter().find_map(|key| Some((key, self.properties.get(key)?.as_str())));
         let (key, text) = given.unwrap_or((keys.last()?, declared.default.unwrap_or_default()));
+        self.bytes_read += text.len() + keys.iter().map(|key| size_of::<String>() + key.len()).sum::<usize>();
         if let Some(asked) = self.asked {
             asked.borrow_mut().push(Asked {
                 key: key.clone(),
@@ -86,6 +98,10 @@ impl<'a> Reader<'a> {
             return None;
         }
         T::parse(text).map_err(|message| self.refuse(key, message)).ok()
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.bytes_read > MOST_BYTES_READ
     }
 
     /// Takes every key under `prefix` that no declaration has read, as (rest of the key, value).
@@ -103,13 +119,13 @@ impl<'a> Reader<'a> {
     /// A setting's value if it is valid, without reporting it if not; for keys that decide which others exist.
     pub fn peek<T: Parse>(&self, prefixes: &[&str], key: &str) -> Option<T> {
         let text = prefixes.iter().find_map(|prefix| self.properties.get(&format!("{prefix}{key}")))?;
-        T::parse(text.trim()).ok()
+        (!self.is_exhausted()).then(|| T::parse(text.trim()).ok())?
     }
 
     pub fn refuse(&mut self, key: &str, message: impl Into<String>) {
         let problem = Problem { key: key.to_owned(), message: message.into(), is_unknown: false };
         self.known.insert(problem.key.clone());
-        if !self.problems.contains(&problem) {
+        if self.problems.len() < MOST_PROBLEMS && !self.problems.contains(&problem) {
             self.problems.push(problem);
         }
     }
@@ -137,7 +153,7 @@ impl<'a> Reader<'a> {
         let (known, warnings) = (std::mem::take(&mut self.known), self.take_warnings());
         let mut changed = Reader { properties: &properties, known, warnings, problems: Vec::new(), ..*self };
         let outcome = read(&mut changed);
-        (self.known, self.warnings) = (changed.known, changed.warnings);
+        (self.known, self.warnings, self.bytes_read) = (changed.known, changed.warnings, changed.bytes_read);
         for Problem { key, message, .. } in changed.problems {
             let message = origins.iter().fold(message, |message, (ours, theirs)| message.replace(ours, theirs));
             self.refuse(origins.get(&key).unwrap_or(&key), message);
@@ -156,8 +172,13 @@ impl<'a> Reader<'a> {
 
     /// Refuses the keys that nothing read, and gives `settings` if there was no problem.
     pub fn finish<T>(mut self, settings: Option<T>) -> Result<T, Problems> {
-        for key in self.properties.keys().filter(|key| !self.known.contains(*key)) {
-            let message = match nearest(key, self.known.iter().map(String::as_str)) {
+        if self.is_exhausted() {
+            let message = "the settings come to over 64 MiB once each table and child has its own; split the connector";
+            return Err(Problems::one("name", message));
+        }
+        for (count, key) in (1..).zip(self.properties.keys().filter(|key| !self.known.contains(*key))) {
+            let is_affordable = count * self.known.len() <= MOST_COMPARISONS;
+            let message = match is_affordable.then(|| nearest(key, self.known.iter().map(String::as_str))).flatten() {
                 Some(spelling) => format!("there is no such setting; did you mean {spelling:?}?"),
                 None => "there is no such setting; remove it".to_owned(),
             };
@@ -181,9 +202,10 @@ pub fn nearest<'a>(typed: &str, candidates: impl Iterator<Item = &'a str>) -> Op
         return None;
     }
     let typed = typed.to_lowercase();
-    let scored =
-        candidates.map(|candidate| (strsim::damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate));
-    scored.min().filter(|(distance, _)| *distance <= 2.max(typed.len() / 3)).map(|(_, candidate)| candidate)
+    let most_edits = 2.max(typed.len() / 3);
+    let near = candidates.filter(|candidate| candidate.len().abs_diff(typed.len()) <= most_edits);
+    let scored = near.map(|candidate| (strsim::damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate));
+    scored.min().filter(|(distance, _)| *distance <= most_edits).map(|(_, candidate)| candidate)
 }
 
 #[cfg(test)]

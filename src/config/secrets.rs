@@ -8,6 +8,8 @@ use parking_lot::RwLock;
 use super::{Problems, Properties, providers};
 
 pub const MASK: &str = "********";
+/// A longer one is not searched, but hidden whole.
+pub const MOST_URL_BYTES: usize = 16 << 10;
 
 /// What providers have given. Databases and brokers repeat such values in their errors.
 static PROVIDED: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
@@ -60,7 +62,7 @@ fn names_a_secret(key: &str) -> bool {
 
 /// Where the secrets stand in a value, each with a name. URLs are scanned as text, so malformed ones are covered too.
 fn secret_spans(key: &str, value: &str) -> Vec<(String, Range<usize>)> {
-    if names_a_secret(key) {
+    if names_a_secret(key) || key.ends_with("url") && (value.len() > MOST_URL_BYTES || value == MASK) {
         return if value.is_empty() { Vec::new() } else { vec![(String::new(), 0..value.len())] };
     }
     if !key.ends_with("url") {
@@ -147,5 +149,13 @@ mod tests {
     fn a_mask_is_never_stored_as_the_secret() {
         let Problems(problems) = restore(&mut config("sqlite:a.db", MASK), None).unwrap_err();
         assert_eq!(problems[0].key, "connection.password");
+    }
+
+    #[test]
+    fn an_overlong_url_is_hidden_and_restored_whole() {
+        let url = format!("mysql://db/shop?{}", "pwd=a&".repeat(150_000));
+        let (stored, mut shown) = (config(&url, ""), config(MASK, ""));
+        assert_eq!(redact(&stored), shown);
+        assert!(restore(&mut shown, Some(&stored)).is_ok() && shown == stored);
     }
 }

@@ -1,7 +1,10 @@
 //! Between values and the bytes on a topic.
 
+mod allowance;
 pub mod avro;
 mod external;
+#[cfg(test)]
+mod fuzz;
 mod json;
 mod logical;
 mod plain;
@@ -17,6 +20,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use allowance::Allowance;
 pub use plain::java_text;
 pub use registry::{Registered, Registry, SchemaId, SchemaText};
 pub use settings::Converters;
@@ -25,6 +29,9 @@ pub use settings::{ConverterSettings, HeaderSettings};
 
 use crate::connector::{Error, Fault, Result};
 use crate::record::{Field, Guesser, Header, Outline, Type, Value, verbatim};
+
+/// Schemas come from the records, so each cache of them needs a bound.
+const MOST_CACHED_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -180,6 +187,8 @@ impl Converter {
             Format::Text => plain::utf8(bytes).map(Value::from),
             Format::Bytes => Ok(Value::Bytes(bytes.to_vec())),
         };
-        read.map_err(|reason| Fault::Undecodable.error(format!("the {} {reason}", self.side.name())))
+        let bounded =
+            |value| Allowance::for_bytes(bytes.len()).buy(value).map_err(|reason| format!("is too large: {reason}"));
+        read.and_then(bounded).map_err(|reason| Fault::Undecodable.error(format!("the {} {reason}", self.side.name())))
     }
 }

@@ -37,6 +37,12 @@ pub struct SchemaText {
     pub references: Vec<String>,
 }
 
+impl SchemaText {
+    pub fn length(&self) -> usize {
+        self.schema.len() + self.references.iter().map(String::len).sum::<usize>()
+    }
+}
+
 #[async_trait]
 pub trait Registry: Send + Sync {
     /// Makes `schema` a version of `subject`, unless it is one already.

@@ -250,7 +250,15 @@ impl Chosen {
             None => Choice::LookUp,
         };
         let strategy = if self.side == Side::Key { settings.key_strategy } else { settings.value_strategy };
-        Ok(Avro { side: self.side, registry, strategy, choice, id_place: self.id_place(), decoders: HashMap::new() })
+        Ok(Avro {
+            side: self.side,
+            registry,
+            strategy,
+            choice,
+            id_place: self.id_place(),
+            decoders: HashMap::new(),
+            cached_bytes: 0,
+        })
     }
 }
 

@@ -9,11 +9,11 @@ use crate::config::{Problems, Properties, Reader};
 use crate::record::temporal::MICROS_PER_DAY;
 use crate::record::{Outline, Schema, Type, Value};
 
-fn schemaless() -> Converter {
+pub fn schemaless() -> Converter {
     Converter::of_class("JsonConverter", &[("schemas.enable", "false")])
 }
 
-fn random_row(random: &mut Rng) -> Value {
+pub fn random_row(random: &mut Rng) -> Value {
     /// Only these have a text form that reads back; a source sends others verbatim.
     fn tame(value: &mut Value) {
         match value {
@@ -54,17 +54,12 @@ fn xml_gives_back_every_value() {
 }
 
 #[test]
-fn a_cut_message_is_refused_and_a_damaged_one_never_panics() {
+fn a_cut_message_is_refused() {
     for mut converter in [Converter::of_class("json", &[]), schemaless(), Converter::of_class("xml", &[])] {
         for seed in 0..60 {
             let mut random = Rng::with_seed(seed);
-            let mut bytes = converter.write_now(&random_row(&mut random), Outline::PLAIN).unwrap().into_bytes();
+            let bytes = converter.write_now(&random_row(&mut random), Outline::PLAIN).unwrap().into_bytes();
             assert!(converter.read_now(&bytes[..random.usize(..bytes.len())]).is_err(), "seed {seed}");
-            for _ in 0..20 {
-                let (from, to) = (random.usize(..bytes.len()), random.usize(..bytes.len()));
-                bytes[to] = if bytes[to].is_ascii() && bytes[from].is_ascii() { bytes[from] } else { bytes[to] };
-                drop(converter.read_now(&bytes));
-            }
         }
     }
 }

@@ -231,25 +231,23 @@ mod tests {
     }
 
     #[test]
-    fn no_text_makes_it_panic() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..20_000 {
-            let text: String = (0..random.usize(..12))
-                .map(|_| {
-                    random
-                        .choice([
-                            "from ", ".", "ü", "'", "\"", "`", "@", "$", "-", "/", "*", "\\", "(", ")", "#", "e", " ",
-                        ])
-                        .unwrap()
-                })
-                .collect();
-            let parsed = SqlText::parse(&text, random.choice([POSTGRES, MYSQL, Lexicon::default()]).unwrap());
-            assert!(
-                parsed.ok().is_none_or(
-                    |parsed| (parsed.only_table(), parsed.pieces().len()).1 == parsed.binds().count() * 2 + 1
-                )
-            );
-        }
+    fn fuzzed_text_is_refused_or_cut_only_at_its_binds() {
+        let samples = [
+            r#"UPDATE t SET c = E'\' @c', d = $x$ @d $x$ /* /* @f */ */ WHERE y <@z AND n = @"net weight"; -- @h"#,
+            "DELETE FROM t WHERE a = '\\' @b' AND @@autocommit AND n = @`a``b` AND x--@y # @z",
+            "SELECT extract(year FROM at) FROM shop.\"my orders\" o WHERE id IN (SELECT a FROM b, c) LIMIT 5;",
+        ];
+        let is_read = |text: &str, lexicon| {
+            let Ok(parsed) = SqlText::parse(text, lexicon) else { return false };
+            drop((parsed.only_table(), parsed.limited(1)));
+            assert!(text.starts_with(parsed.as_str()));
+            assert_eq!(parsed.pieces().len(), parsed.binds().count() * 2 + 1);
+            assert!(SqlText::parse(parsed.as_str(), lexicon).is_ok_and(|again| again.binds().eq(parsed.binds())));
+            true
+        };
+        crate::fuzzer::fuzz_text(&samples, |text| {
+            [POSTGRES, MYSQL, Lexicon::default()].map(|lexicon| is_read(text, lexicon)).contains(&true)
+        });
     }
 
     #[test]

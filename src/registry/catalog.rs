@@ -182,8 +182,8 @@ impl Catalog {
         if text.references.len() > MOST_REFERENCES {
             return Err(Refusal::Invalid(format!("it refers to more than {MOST_REFERENCES} others")));
         }
-        // Ours goes first, because it bounds the depth.
-        avro::Decoder::new(&text).map_err(Refusal::Invalid)?;
+        // Ours goes first, because it bounds the depth and the defaults.
+        avro::compile_with_defaults(&text).map_err(Refusal::Invalid)?;
         let needed = super::resolution::needed_references(&text).map_err(Refusal::Invalid)?;
         let parsed = apache_avro::Schema::parse_str_with_list(&text.schema, needed);
         parsed.map(drop).map_err(|error| Refusal::Invalid(error.to_string()))
@@ -329,5 +329,31 @@ mod tests {
             catalog.schema(SchemaId::Number(1)).unwrap().guid.to_string(),
             "e7733008-2e4f-97a5-1440-adea7de29e5b"
         );
+    }
+
+    #[test]
+    fn a_fuzzed_schema_is_refused_or_can_read_itself() {
+        let list = r#"{"type": "record", "name": "L", "namespace": "n", "aliases": ["K"], "fields": [
+            {"name": "size", "type": {"type": "enum", "name": "Size", "symbols": ["S", "L"]}, "default": "L"},
+            {"name": "sum", "type": {"type": "fixed", "name": "F", "size": 2}, "default": "ab"},
+            {"name": "tags", "type": {"type": "map", "values": "Size"}, "default": {"a": "S"}},
+            {"name": "next", "type": ["null", "n.L"], "default": null}]}"#;
+        crate::fuzzer::fuzz_text(&[list, include_str!("../../schemas/shop.orders-value.avsc")], |schema| {
+            let (catalog, candidate) = (Catalog::default(), Candidate::new(schema, Vec::new()));
+            let text = catalog.resolve(&candidate).unwrap();
+            catalog
+                .check(&candidate)
+                .inspect(|()| assert_eq!(super::super::resolution::obstacle(&text, &text), None))
+                .is_ok()
+        });
+    }
+
+    #[test]
+    fn the_deepest_schema_fits_a_threads_stack() {
+        let check = |depth: usize| {
+            let schema = r#"{"type": "array", "items": "#.repeat(depth) + r#""int""# + &"}".repeat(depth);
+            Catalog::default().check(&Candidate::new(&schema, Vec::new())).is_ok()
+        };
+        assert_eq!([127, 128].map(check), [true, false]);
     }
 }

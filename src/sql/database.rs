@@ -4,7 +4,7 @@ use std::time::Duration;
 use super::dialect::{Endpoint, Login};
 use super::session::within;
 use super::{Alerts, Dialect, Purpose, Session, mysql, postgres, sqlite};
-use crate::config::{NamedDatabase, Reader, Secret, Settings, settings};
+use crate::config::{NamedDatabase, Reader, Secret, Settings, secrets, settings};
 use crate::connector::Result;
 
 const SUPPORTED: &str = "postgresql://user@host/database, mysql://user@host/database or sqlite:path/to/file.db";
@@ -81,6 +81,9 @@ impl Database {
     }
 
     fn open(url: &str, login: Login, timeout: Duration) -> Result<Self, String> {
+        if url.len() > secrets::MOST_URL_BYTES {
+            return Err("a URL may have at most 16 KiB".to_owned());
+        }
         let url = url.strip_prefix("jdbc:").unwrap_or(url);
         let dialect = dialect_of(url)?;
         Ok(Self { dialect, endpoint: dialect.endpoint(url, login)?, timeout })

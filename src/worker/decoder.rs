@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Definition, Services};
 use crate::connector::{Class, Decoded, Error, Fault, Result, SinkRecord};
-use crate::convert::Converter;
+use crate::convert::{Allowance, Converter};
 use crate::kafka::group::Fetched;
 use crate::record::group::{self, Unpacked};
 use crate::record::{Derived, Guesser, Header, Op, envelope, unavailable, verbatim};
@@ -37,9 +37,16 @@ impl Decoder {
             return Ok(());
         };
         let SinkRecord { claim: partition, offset, timestamp_ms, .. } = record;
+        let (first, mut allowance) = (records.len(), Allowance::for_bytes(record.value.as_ref().map_or(0, Vec::len)));
         for (number, Unpacked { key, value, headers }) in (0..).zip(members) {
             let fetched = Fetched { partition, partition_number, offset, timestamp_ms, key, value, headers };
             let member = SinkRecord { member: Some(number), ..self.convert(fetched).await? };
+            if let Err(reason) = allowance.spend(member.weight()) {
+                records.truncate(first);
+                let too_large = Fault::Undecodable.error(format!("the group is too large: {reason}"));
+                records.push(SinkRecord { decoded: Err(too_large), ..record });
+                break;
+            }
             records.extend(self.finish(topic, partition_number, member));
         }
         Ok(())

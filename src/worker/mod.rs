@@ -9,6 +9,8 @@ mod definition;
 mod definitions;
 mod fencing;
 mod formats;
+#[cfg(test)]
+mod fuzz;
 pub mod lag;
 pub mod loggers;
 pub mod meters;

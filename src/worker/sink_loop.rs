@@ -22,6 +22,8 @@ const MISSING_TOPIC_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const QUIET: Duration = Duration::from_secs(2);
 const MOST_BATCH_RECORDS: usize = 2000;
 const MOST_BATCH_BYTES: usize = 512 << 10;
+/// Small records may decode to far more than their bytes.
+const MOST_BATCH_WEIGHT: usize = 32 << 20;
 
 pub async fn run(runner: &Arc<Runner>, connector: Arc<dyn SinkConnector>) -> Result<()> {
     let (mut answer, answered) = oneshot::channel();
@@ -64,13 +66,15 @@ async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &m
     let most_records = runner.definition.clients.most_polled().unwrap_or(MOST_BATCH_RECORDS);
 
     while !runner.stop.is_cancelled() && !topics.have_changed(runner)? {
-        let (mut records, mut bytes) = (Vec::new(), 0);
-        while records.len() < most_records && bytes < MOST_BATCH_BYTES {
+        let (mut records, mut bytes, mut weight) = (Vec::new(), 0, 0);
+        while records.len() < most_records && bytes < MOST_BATCH_BYTES && weight < MOST_BATCH_WEIGHT {
             match member.poll(if records.is_empty() { POLL_WAIT } else { Duration::ZERO })? {
                 Event::Nothing => break,
                 Event::Record(fetched) => {
                     bytes += fetched.value.as_ref().map_or(0, Vec::len);
+                    let first = records.len();
                     decoder.decode(&member.assigned()[fetched.partition].topic, fetched, &mut records).await?;
+                    weight += records[first..].iter().map(SinkRecord::weight).sum::<usize>();
                 }
                 Event::Rebalanced(partitions) => {
                     // What was not committed is fetched again by the new owner.

@@ -4,8 +4,8 @@ use bigdecimal::BigDecimal;
 use serde_json::Value as Json;
 
 use super::encode::{write_bytes, write_long};
-use super::names;
-use super::plan::{self, Length, Plan, RecordPlan, Step};
+use super::plan::{Length, Plan, RecordPlan, Step};
+use super::{compile_with_defaults, names};
 use crate::convert::SchemaText;
 use crate::convert::logical::{Logical, Unit};
 use crate::record::{Field, Row, Type, Value, parse_decimal, verbatim};
@@ -20,7 +20,7 @@ pub struct Adapter {
 
 impl Adapter {
     pub fn new(text: &SchemaText, is_strict: bool) -> Result<Self, String> {
-        plan::compile(text).map(|plan| Self { plan, is_strict })
+        compile_with_defaults(text).map(|plan| Self { plan, is_strict })
     }
 
     pub fn encode(&self, root: &Field, value: &Value, out: &mut Vec<u8>) -> Written {

@@ -1,6 +1,6 @@
 use super::plan::{self, Length, Plan, Step};
-use crate::convert::SchemaText;
 use crate::convert::logical::{clock_value, decimal};
+use crate::convert::{Allowance, SchemaText};
 use crate::record::{Row, Value};
 
 /// Records, arrays and maps inside each other.
@@ -23,8 +23,9 @@ impl Decoder {
         if let Step::Bytes(Length::Prefixed) = self.plan.root {
             return Ok(Value::Bytes(datum.to_vec()));
         }
+        let values_left = datum.len() * 2 + MOST_VALUES_WITHOUT_BYTES;
         let mut input =
-            Input { plan: &self.plan, rest: datum, values_left: datum.len() * 2 + MOST_VALUES_WITHOUT_BYTES };
+            Input { plan: &self.plan, rest: datum, values_left, allowance: Allowance::for_bytes(datum.len()) };
         let value = input.value(&self.plan.root, 0)?;
         if input.rest.is_empty() { Ok(value) } else { Err(format!("{} bytes are left over", input.rest.len())) }
     }
@@ -34,6 +35,8 @@ struct Input<'a> {
     plan: &'a Plan,
     rest: &'a [u8],
     values_left: usize,
+    /// For what the schema adds to the bytes.
+    allowance: Allowance,
 }
 
 type Read<T> = Result<T, &'static str>;
@@ -56,10 +59,13 @@ impl<'a> Input<'a> {
             Step::Double => Value::Float64(f64::from_le_bytes(self.array()?)),
             Step::Text => Value::Text(self.text()?),
             Step::Bytes(length) => Value::Bytes(self.bytes(*length)?.to_vec()),
-            Step::Decimal { length, scale } => decimal(self.bytes(*length)?, *scale)?,
+            Step::Decimal { length, scale } => {
+                let number = decimal(self.bytes(*length)?, *scale)?;
+                self.allowance.buy(number)?
+            }
             Step::ScaledDecimal => {
                 let mut inner = Input { rest: self.bytes(Length::Prefixed)?, ..*self };
-                decimal(inner.bytes(Length::Prefixed)?, inner.long()?)?
+                self.allowance.buy(decimal(inner.bytes(Length::Prefixed)?, inner.long()?)?)?
             }
             Step::Uuid(length) => Value::Text(
                 uuid::Uuid::from_slice(self.bytes(*length)?).map_err(|_| "a uuid is not 16 bytes")?.to_string(),
@@ -70,8 +76,14 @@ impl<'a> Input<'a> {
             }
             Step::Date => Value::Date(self.int()?),
             Step::Clock(clock, unit) => clock_value(*clock, *unit, self.long()?),
-            Step::Logical(base, logical) => logical.read(self.value(base, depth + 1)?)?,
-            Step::Enum(symbols) => Value::Text(self.pick(symbols)?.clone()),
+            Step::Logical(base, logical) => {
+                let plain = self.value(base, depth + 1)?;
+                self.allowance.buy(logical.read(plain)?)?
+            }
+            Step::Enum(symbols) => {
+                let symbol = self.pick(symbols)?;
+                self.allowance.buy(Value::Text(symbol.clone()))?
+            }
             Step::Union(branches) => {
                 let branch = self.pick(branches)?;
                 self.value(branch, depth + usize::from(matches!(branch, Step::Union(_))))?
@@ -80,6 +92,7 @@ impl<'a> Input<'a> {
             Step::Map(item) => Value::Map(self.blocks(|input| Ok((input.text()?, input.value(item, depth + 1)?)))?),
             Step::Record(index) => {
                 let record = &self.plan.records[*index];
+                self.allowance.spend(record.name_bytes)?;
                 let mut values = Vec::with_capacity(record.fields.len());
                 for field in &record.fields {
                     values.push(self.value(field, depth + 1)?);

@@ -5,7 +5,10 @@
 
 mod adapt;
 mod decode;
+mod defaults;
 mod encode;
+#[cfg(test)]
+mod fuzz;
 mod names;
 mod plan;
 mod schema_text;
@@ -14,5 +17,6 @@ pub(super) mod tests;
 mod wire;
 
 pub use decode::Decoder;
+pub use defaults::compile_with_defaults;
 pub use schema_text::schema_text;
 pub use wire::{Avro, Choice, IdPlace, Strategy};

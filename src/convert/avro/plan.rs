@@ -11,6 +11,10 @@ use crate::record::{Field, Origin, Schema, Type};
 
 /// Bounds the compiler's recursion, which references can drive past the JSON parser's own limit.
 const MOST_DEPTH: usize = 128;
+/// Each named type holds a copy of its namespace.
+const MOST_NAME_BYTES: usize = 1000;
+/// Of the records that are used again by name, as if each use were written out.
+const MOST_REUSED_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub enum Step {
@@ -53,6 +57,8 @@ pub struct RecordPlan {
     pub schema: Arc<Schema>,
     pub fields: Vec<Step>,
     pub defaults: Vec<Option<Json>>,
+    /// The length of all its fields' names.
+    pub name_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -71,6 +77,7 @@ struct Compiler<'a> {
     /// Referenced schemas that nothing has needed yet.
     references: Vec<&'a Json>,
     depth: usize,
+    reused_bytes: usize,
 }
 
 pub fn compile(text: &SchemaText) -> Result<Plan, String> {
@@ -142,8 +149,10 @@ impl Compiler<'_> {
     fn reference(&mut self, name: &str, namespace: &str) -> Compiled {
         let spellings = [qualify(name, namespace), name.to_owned()];
         loop {
-            if let Some(found) = spellings.iter().find_map(|spelling| self.named.get(spelling)) {
-                return Ok(found.clone());
+            if let Some((step, ty)) = spellings.iter().find_map(|spelling| self.named.get(spelling)).cloned() {
+                // Whoever compares or drops a type walks all of it. Past the bounds, its values describe themselves.
+                let is_bounded = !matches!(ty, Type::Row(_)) || self.may_reuse(&ty, self.depth);
+                return Ok((step, if is_bounded { ty } else { Type::Any }));
             }
             // The wanted name is usually a referenced schema's own, but may be defined deep inside one.
             let defines = |json: &&Json| {
@@ -154,6 +163,19 @@ impl Compiler<'_> {
             let next = self.references.iter().position(defines).or(self.references.len().checked_sub(1));
             let json = self.references.remove(next.ok_or_else(|| format!("the type {name:?} is not defined"))?);
             self.any(json, "")?;
+        }
+    }
+
+    fn may_reuse(&mut self, ty: &Type, depth: usize) -> bool {
+        self.reused_bytes += size_of::<Field>();
+        match ty {
+            _ if depth > MOST_DEPTH || self.reused_bytes > MOST_REUSED_BYTES => false,
+            Type::Array(item) => self.may_reuse(item, depth + 1),
+            Type::Row(schema) => schema.fields.iter().all(|field| {
+                self.reused_bytes += field.name.len();
+                self.may_reuse(&field.ty, depth + 1)
+            }),
+            _ => true,
         }
     }
 
@@ -170,7 +192,8 @@ impl Compiler<'_> {
     fn record(&mut self, name: String, fields: &Json) -> Compiled {
         let index = self.records.len();
         let mut schema = Schema { name: name.clone(), fields: Vec::new() };
-        self.records.push(RecordPlan { schema: Arc::new(schema.clone()), fields: Vec::new(), defaults: Vec::new() });
+        let unfinished = Arc::new(schema.clone());
+        self.records.push(RecordPlan { schema: unfinished, fields: Vec::new(), defaults: Vec::new(), name_bytes: 0 });
         // Inside itself a record has no finished schema yet, so there its values describe themselves.
         self.define(name.clone(), (Step::Record(index), Type::Any));
 
@@ -195,8 +218,9 @@ impl Compiler<'_> {
             steps.push(step);
             defaults.push(json.get("default").cloned());
         }
+        let name_bytes = schema.fields.iter().map(|field| field.name.len()).sum();
         let schema = Arc::new(schema);
-        self.records[index] = RecordPlan { schema: schema.clone(), fields: steps, defaults };
+        self.records[index] = RecordPlan { schema: schema.clone(), fields: steps, defaults, name_bytes };
         Ok((Step::Record(index), Type::Row(schema)))
     }
 }
@@ -230,7 +254,11 @@ fn qualify(name: &str, namespace: &str) -> String {
 
 fn full_name(object: &Object, enclosing: &str) -> Result<String, String> {
     let name = object.get("name").and_then(Json::as_str).ok_or("a named type has no name")?;
-    Ok(qualify(name, object.get("namespace").and_then(Json::as_str).unwrap_or(enclosing)))
+    let full = qualify(name, object.get("namespace").and_then(Json::as_str).unwrap_or(enclosing));
+    if full.len() > MOST_NAME_BYTES {
+        return Err(format!("a type's full name may have at most {MOST_NAME_BYTES} bytes"));
+    }
+    Ok(full)
 }
 
 /// The logical type or, failing that, what Kafka Connect or Debezium call the type.

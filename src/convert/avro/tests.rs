@@ -15,8 +15,12 @@ use super::{Decoder, names, schema_text};
 use crate::convert::SchemaText;
 use crate::record::{Field, Row, Schema, Type, Value};
 
-fn decoder(schema: &str) -> Decoder {
-    Decoder::new(&SchemaText { schema: schema.to_owned(), references: Vec::new() }).unwrap()
+pub fn text_of(schema: &str) -> SchemaText {
+    SchemaText { schema: schema.to_owned(), references: Vec::new() }
+}
+
+pub fn decoder(schema: &str) -> Decoder {
+    Decoder::new(&text_of(schema)).unwrap()
 }
 
 fn write_reference(schema: &str, value: Reference) -> Vec<u8> {
@@ -141,20 +145,15 @@ fn plans_agree_with_the_reference_in_both_directions() {
 }
 
 #[test]
-fn a_cut_or_padded_datum_is_refused_and_a_damaged_one_never_panics() {
+fn a_cut_or_padded_datum_is_refused() {
     for seed in 0..100 {
         let mut random = Rng::with_seed(seed);
         let schema = random_schema(&mut random, "t", 0);
         let text = schema_text(&Field::new("", Type::Row(schema.clone()), false), None);
-        let mut bytes = write_reference(&text, random_value(&mut random, &Type::Row(schema)).1);
+        let bytes = write_reference(&text, random_value(&mut random, &Type::Row(schema)).1);
         let decoder = decoder(&text);
         assert!(decoder.decode(&bytes[..random.usize(..bytes.len())]).is_err(), "seed {seed}");
         assert!(decoder.decode(&[&bytes[..], &[0]].concat()).is_err(), "seed {seed}");
-        for _ in 0..20 {
-            let at = random.usize(..bytes.len());
-            bytes[at] = random.u8(..);
-            drop(decoder.decode(&bytes));
-        }
     }
 }
 
@@ -228,8 +227,7 @@ fn rows_are_written_under_another_schema_by_name_or_not_at_all() {
             schema: schema.clone(),
             values: vec![Value::Decimal("-1.5".parse().unwrap()), Value::Int(7), at],
         });
-        let adapter =
-            Adapter::new(&SchemaText { schema: theirs.to_owned(), references: Vec::new() }, is_strict).unwrap();
+        let adapter = Adapter::new(&text_of(theirs), is_strict).unwrap();
         let mut bytes = Vec::new();
         adapter.encode(&Field::new("", Type::Row(schema.clone()), false), &row, &mut bytes)?;
         Ok::<_, String>(decoder(theirs).decode(&bytes).unwrap().to_json())

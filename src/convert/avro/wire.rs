@@ -10,14 +10,12 @@ use super::schema_text::record_name;
 use super::{Decoder, encode, schema_text};
 use crate::config::choice;
 use crate::connector::{Error, Fault, Result};
-use crate::convert::{Registered, Registry, SchemaId, Side, Writer};
+use crate::convert::{MOST_CACHED_BYTES, Registered, Registry, SchemaId, Side, Writer};
 use crate::record::{Field, Header, Type, Value, group};
 
 /// The first byte of an id says whether a big-endian number or a GUID follows.
 const NUMBER_MARK: u8 = 0;
 const GUID_MARK: u8 = 1;
-/// Ids come from the records, so the cache needs a bound.
-const MOST_CACHED_SCHEMAS: usize = 1000;
 
 choice! {
     pub enum Strategy {
@@ -58,6 +56,8 @@ pub struct Avro {
     pub choice: Choice,
     pub id_place: IdPlace,
     pub decoders: HashMap<SchemaId, Decoder>,
+    /// Of their schemas.
+    pub cached_bytes: usize,
 }
 
 pub struct AvroWriter {
@@ -173,9 +173,10 @@ impl Avro {
                 .map_err(|error| error.context(format_args!("the {side} cannot be decoded")))?;
             let decoder = Decoder::new(&text)
                 .map_err(|reason| undecodable(format!("has the schema {id}, which is not valid Avro: {reason}")))?;
-            if self.decoders.len() >= MOST_CACHED_SCHEMAS {
-                self.decoders.clear();
+            if self.cached_bytes > MOST_CACHED_BYTES {
+                (self.decoders, self.cached_bytes) = (HashMap::new(), 0);
             }
+            self.cached_bytes += text.length();
             self.decoders.insert(id, decoder);
         }
     }

@@ -11,14 +11,12 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
+use super::MOST_CACHED_BYTES;
 use super::plain::utf8;
 use crate::config::{Parse, choice};
 use crate::record::{Field, Guesser, Value};
 use shape::{Reading, Shape};
 use write::JsonWriter;
-
-/// Schemas come from the records, so the cache needs a bound.
-const MOST_CACHED_BYTES: usize = 8 << 20;
 
 choice! {
     pub enum DecimalFormat {
@@ -47,7 +45,7 @@ pub struct GivenSchema(Arc<Shape>);
 impl Parse for GivenSchema {
     fn parse(text: &str) -> Result<Self, String> {
         Shape::compile(text)
-            .map(|shape| Self(Arc::new(shape)))
+            .map(|(shape, _)| Self(Arc::new(shape)))
             .map_err(|reason| format!("this is not a schema: {reason}"))
     }
 }
@@ -95,18 +93,19 @@ impl Json {
             }
             None => {
                 if !self.shapes.contains_key(schema) {
-                    let shape = Shape::compile(schema).map_err(|reason| format!("has a bad schema: {reason}"))?;
+                    let (shape, weight) =
+                        Shape::compile(schema).map_err(|reason| format!("has a bad schema: {reason}"))?;
                     if self.cached_bytes > MOST_CACHED_BYTES {
                         (self.shapes, self.cached_bytes) = (HashMap::new(), 0);
                     }
-                    self.cached_bytes += schema.len();
+                    self.cached_bytes += schema.len() + weight;
                     self.shapes.insert(schema.to_owned(), shape);
                 }
                 &self.shapes[schema]
             }
         };
         shape
-            .read(Some(value), &mut Reading::new(self.replaces_null))
+            .read(Some(value), &mut Reading::new(self.replaces_null, bytes.len()))
             .map_err(|reason| format!("does not match its schema: {reason}"))
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::loose;
+use crate::convert::Allowance;
 use crate::convert::logical::{Logical, Unit, attribute};
 use crate::record::{Field, Origin, Row, Schema, Type, Value};
 
@@ -30,25 +31,26 @@ enum Base {
 /// The reading of one payload.
 pub struct Reading {
     replaces_null: bool,
-    /// Fields that are left out take no bytes, so the payload's length alone does not bound them.
-    bytes_left: usize,
+    /// For what the schema adds to the payload.
+    allowance: Allowance,
 }
 
 impl Reading {
-    pub fn new(replaces_null: bool) -> Self {
-        Self { replaces_null, bytes_left: 64 << 20 }
+    pub fn new(replaces_null: bool, length: usize) -> Self {
+        Self { replaces_null, allowance: Allowance::for_bytes(length) }
     }
 
     fn invent(&mut self, value: &Value) -> Result<Value, String> {
-        self.bytes_left =
-            self.bytes_left.checked_sub(value.weight()).ok_or("its nulls and defaults take over 64 MiB")?;
+        self.allowance.spend_on(value)?;
         Ok(value.clone())
     }
 }
 
 impl Shape {
-    pub fn compile(text: &str) -> Result<Self, String> {
-        Self::of(&loose::parse(text)?, &mut Reading::new(false))
+    /// Also returns the bytes that its defaults have grown by.
+    pub fn compile(text: &str) -> Result<(Self, usize), String> {
+        let mut reading = Reading::new(false, text.len());
+        Ok((Self::of(&loose::parse(text)?, &mut reading)?, reading.allowance.spent()))
     }
 
     fn of(json: &Value, reading: &mut Reading) -> Result<Self, String> {
@@ -127,7 +129,7 @@ impl Shape {
             (Some(value), _) => self.base.read(value, reading)?,
         };
         match &self.logical {
-            Some(logical) => logical.read(plain).map_err(str::to_owned),
+            Some(logical) => Ok(reading.allowance.buy(logical.read(plain)?)?),
             None => Ok(plain),
         }
     }
@@ -159,7 +161,9 @@ impl Base {
                 let entry = |pair| {
                     let pair = if let Value::Array(pair) = pair { <[Value; 2]>::try_from(pair).ok() } else { None };
                     let [key, value] = pair.ok_or("a map's entry is not a pair")?;
-                    Ok((read(&shapes[0], key)?.into_text(), read(&shapes[1], value)?))
+                    // A key that holds keys has their quotes escaped again, which doubles it on each level.
+                    let key = shapes[0].read(Some(key), reading)?;
+                    Ok((reading.allowance.buy(key)?.into_text(), shapes[1].read(Some(value), reading)?))
                 };
                 Value::Map(pairs.into_iter().map(entry).collect::<Result<_, String>>()?)
             }
