@@ -3,6 +3,7 @@
 use crate::sql::TableName;
 
 const KIND: &str = "TABLE";
+const HINT: &str = "sep=";
 /// A spreadsheet takes a field that starts with one of these for a formula, unless an apostrophe comes first.
 const FORMULA_STARTS: [char; 4] = ['=', '+', '-', '@'];
 
@@ -28,7 +29,7 @@ fn read_line(line: &str) -> Option<Result<TableName, String>> {
     let fields = if by_tabs.len() == 3 || by_tabs.len() > by_semicolons.len() { by_tabs } else { by_semicolons };
     let is = |field: &str, word: &str| field.eq_ignore_ascii_case(word);
     Some(match &fields[..] {
-        _ if line.starts_with("sep=") || line.chars().all(|c| c.is_whitespace() || ";\"".contains(c)) => return None,
+        _ if line.starts_with(HINT) || line.chars().all(|c| c.is_whitespace() || ";\"".contains(c)) => return None,
         [schema, table, kind] if is(schema, "schema") && (is(table, "table") || !is(kind, KIND)) => return None,
         [schema, table, kind] if is(kind, KIND) && !table.is_empty() => {
             Ok(TableName { schema: Some(schema.clone()).filter(|schema| !schema.is_empty()), name: table.clone() })
@@ -56,7 +57,9 @@ fn fields(line: &str, delimiter: u8) -> Vec<String> {
 pub fn write<'a>(tables: impl Iterator<Item = &'a TableName>) -> String {
     let field = |name: &str| {
         let name = if name.starts_with(FORMULA_STARTS) { format!("'{name}") } else { name.to_owned() };
-        if name.contains(['\t', ';', '"', '\r', '\n']) { format!("\"{}\"", name.replace('"', "\"\"")) } else { name }
+        // A line's start may also be taken for a byte order mark, or for a spreadsheet's hint.
+        let needs_quotes = name.contains(['\t', ';', '"', '\r', '\n', '\u{feff}']) || name.starts_with(HINT);
+        if needs_quotes { format!("\"{}\"", name.replace('"', "\"\"")) } else { name }
     };
     tables.map(|table| format!("{}\t{}\t{KIND}\n", field(table.schema_name()), field(&table.name))).collect()
 }
@@ -79,6 +82,8 @@ mod tests {
     #[test]
     fn what_is_written_reads_back() {
         let tables = ["a;b", "say \"x\"", "=1+1", "tab\tbed", "größe"].map(table);
+        let in_schema = |schema: &str| TableName { schema: Some(schema.to_owned()), ..table("a") };
+        let tables = [&["\u{feff}shop", "sep=a"].map(in_schema)[..], &tables].concat();
         let text = write(tables.iter());
         assert!(text.contains("\t'=1+1\t"));
         assert_eq!(read(&text).into_iter().map(|line| line.table.unwrap()).collect::<Vec<_>>(), tables);

@@ -204,7 +204,7 @@ pub fn nearest<'a>(typed: &str, candidates: impl Iterator<Item = &'a str>) -> Op
     let typed = typed.to_lowercase();
     let most_edits = 2.max(typed.len() / 3);
     let near = candidates.filter(|candidate| candidate.len().abs_diff(typed.len()) <= most_edits);
-    let scored = near.map(|candidate| (strsim::damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate));
+    let scored = near.map(|candidate| (strsim::osa_distance(&typed, &candidate.to_lowercase()), candidate));
     scored.min().filter(|(distance, _)| *distance <= most_edits).map(|(_, candidate)| candidate)
 }
 

@@ -1,6 +1,6 @@
 //! Hides secrets in configs that leave the worker, and puts them back in configs that return.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use parking_lot::RwLock;
@@ -62,7 +62,7 @@ fn names_a_secret(key: &str) -> bool {
 
 /// Where the secrets stand in a value, each with a name. URLs are scanned as text, so malformed ones are covered too.
 fn secret_spans(key: &str, value: &str) -> Vec<(String, Range<usize>)> {
-    if names_a_secret(key) || key.ends_with("url") && (value.len() > MOST_URL_BYTES || value == MASK) {
+    if names_a_secret(key) || key.ends_with("url") && value.len() > MOST_URL_BYTES {
         return if value.is_empty() { Vec::new() } else { vec![(String::new(), 0..value.len())] };
     }
     if !key.ends_with("url") {
@@ -79,13 +79,16 @@ fn secret_spans(key: &str, value: &str) -> Vec<(String, Range<usize>)> {
         }
     }
     let mut start = value.find('?').map_or(value.len(), |at| at + 1);
+    let mut counts = HashMap::new();
     for parameter in value[start..].split('&') {
         if let Some((name, _)) = parameter.split_once('=')
             && names_a_secret(&percent_encoding::percent_decode_str(name).decode_utf8_lossy())
         {
             let span = start + name.len() + 1..start + parameter.len();
             spans.retain(|(_, earlier)| earlier.end <= span.start || earlier.start >= span.end);
-            spans.push((name.to_owned(), span));
+            // A name may stand twice, as it does in a list of URLs.
+            let count = counts.entry(name).and_modify(|count| *count += 1).or_insert(1);
+            spans.push((format!("{name} {count}"), span));
         }
         start += parameter.len() + 1;
     }
@@ -94,12 +97,14 @@ fn secret_spans(key: &str, value: &str) -> Vec<(String, Range<usize>)> {
 }
 
 pub fn redact(properties: &Properties) -> Properties {
-    let mut shown = properties.clone();
-    for (key, value) in &mut shown {
-        for (_, span) in secret_spans(key, value).into_iter().rev() {
-            if !providers::is_placeholder(&value[span.clone()]) {
-                value.replace_range(span, MASK);
-            }
+    properties.iter().map(|(key, value)| (key.clone(), masked(key, value))).collect()
+}
+
+fn masked(key: &str, value: &str) -> String {
+    let mut shown = value.to_owned();
+    for (_, span) in secret_spans(key, value).into_iter().rev() {
+        if !providers::is_placeholder(&value[span.clone()]) {
+            shown.replace_range(span, MASK);
         }
     }
     shown
@@ -109,6 +114,11 @@ pub fn redact(properties: &Properties) -> Properties {
 pub fn restore(incoming: &mut Properties, stored: Option<&Properties>) -> Result<(), Problems> {
     for (key, value) in incoming {
         let old = stored.and_then(|stored| stored.get(key)).map_or("", String::as_str);
+        // Masks can change how an odd URL is scanned, so one that comes back as it was shown is not scanned.
+        if *value == masked(key, old) {
+            old.clone_into(value);
+            continue;
+        }
         let old_spans = secret_spans(key, old);
         for (name, span) in secret_spans(key, value).into_iter().rev() {
             if &value[span.clone()] != MASK {
@@ -152,10 +162,20 @@ mod tests {
     }
 
     #[test]
-    fn an_overlong_url_is_hidden_and_restored_whole() {
-        let url = format!("mysql://db/shop?{}", "pwd=a&".repeat(150_000));
-        let (stored, mut shown) = (config(&url, ""), config(MASK, ""));
-        assert_eq!(redact(&stored), shown);
-        assert!(restore(&mut shown, Some(&stored)).is_ok() && shown == stored);
+    fn an_odd_or_overlong_url_is_hidden_and_comes_back_whole() {
+        let overlong = format!("mysql://db/shop?{}", "pwd=a&".repeat(150_000));
+        for (url, masked) in [(&*overlong, MASK), ("a?b://c:d@e/pwd=f", "a?b://c:********@e/pwd=********")] {
+            let (stored, mut shown) = (config(url, ""), config(masked, ""));
+            assert_eq!(redact(&stored), shown);
+            assert!(restore(&mut shown, Some(&stored)).is_ok() && shown == stored);
+        }
+    }
+
+    #[test]
+    fn secrets_of_one_name_keep_their_places() {
+        let stored = config("mysql://db/shop?password=old&password=new", "");
+        let mut edited = config("mysql://db/store?password=********&password=********", "");
+        restore(&mut edited, Some(&stored)).unwrap();
+        assert_eq!(edited, config("mysql://db/store?password=old&password=new", ""));
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bigdecimal::BigDecimal;
+use bigdecimal::{BigDecimal, Zero};
 
 use super::{Type, Value, temporal};
 
@@ -29,6 +29,8 @@ impl Value {
             Self::Int(number) => number.to_string(),
             Self::Float32(number) => float_text(format!("{number:?}")),
             Self::Float64(number) => float_text(format!("{number:?}")),
+            // It would get a zero for each power of ten, which is not a number in JSON.
+            Self::Decimal(number) if number.fractional_digit_count() < 0 && number.is_zero() => "0".to_owned(),
             Self::Decimal(number) => number.to_plain_string(),
             Self::Bytes(bytes) => BASE64_STANDARD.encode(bytes),
             Self::Date(days) => temporal::format_date((*days).into()),
@@ -128,5 +130,11 @@ mod tests {
         let items = Value::Array(vec![wide, Value::Float64(f64::NEG_INFINITY), "a\"b".into(), Value::Null]);
         let map = Value::Map(vec![("k".into(), items)]);
         assert_eq!(map.to_json(), r#"{"k":[123456789012345678901234567890.10,"-Infinity","a\"b",null]}"#);
+    }
+
+    #[test]
+    fn a_zero_has_no_leading_zeros() {
+        let text = |number: &str| Value::Decimal(number.parse().unwrap()).to_json();
+        assert_eq!(["0e3", "0.00", "1e3"].map(text), ["0", "0.00", "1000"]);
     }
 }

@@ -101,7 +101,7 @@ fn reinterpret(value: &Value, to: &Type) -> Option<Value> {
         (_, Type::Int32) => within(i32::MIN.into(), i32::MAX.into()),
         (_, Type::Int64) => integer(value).map(Value::Int),
         (_, Type::Decimal { precision, scale }) => Value::decimal(&number(value)?, *precision, *scale),
-        (_, Type::Number) => Some(Value::Text(number(value)?.to_plain_string())),
+        (_, Type::Number) => Some(Value::Text(Value::Decimal(number(value)?).into_text())),
         (Value::Float32(number), Type::Float64) => Some(Value::Float64((*number).into())),
         (Value::Float64(number), Type::Float32) if f64::from(*number as f32) == *number => {
             Some(Value::Float32(*number as f32))

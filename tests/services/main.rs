@@ -16,6 +16,7 @@ mod crashes;
 mod foreign_avro;
 mod formats;
 mod hazards;
+mod limits;
 mod options;
 mod outages;
 mod queries;
