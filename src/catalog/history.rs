@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Catalog;
-use crate::connector::Result;
+use crate::connector::{FormatVersion, Result};
 use crate::record::{Field, Type, Value};
 use crate::sql::ddl::Blueprint;
 use crate::sql::{Dialect, Register, Sql, TableName, TableRef};
@@ -24,7 +24,7 @@ pub fn blueprint(register: &Register) -> Blueprint {
         Field::new("requested", Type::Int32, false),
         Field::new("succeeded", Type::Int32, false),
     ];
-    Blueprint::numbered(&TableRef::from(&table(register)), fields)
+    Blueprint::numbered(&TableRef::from(&table(register)), fields).versioned(FormatVersion::FIRST)
 }
 
 pub struct Entry<'a> {
@@ -64,12 +64,10 @@ impl Catalog {
     /// The newest first.
     pub async fn history(&self) -> Result<Vec<Action>> {
         let mut session = self.connect().await?;
-        let table = table(&Register::locate(&mut session).await?);
-        if session.describe(&table).await?.is_none() {
-            return Ok(Vec::new());
-        }
+        let register = Register::locate(&mut session).await?;
+        let Some(table) = blueprint(&register).find(&mut session).await? else { return Ok(Vec::new()) };
         let mut sql = session.sql(&format!("SELECT {COLUMNS} FROM "));
-        sql.table(&table).push(&format!(" ORDER BY id DESC LIMIT {MOST_SHOWN}"));
+        sql.table(&table.name).push(&format!(" ORDER BY id DESC LIMIT {MOST_SHOWN}"));
         let action = |[at, action, by, account, requested, succeeded]: [Value; 6]| Action {
             at_ms: at.as_int(),
             action: action.into_text(),

@@ -14,6 +14,10 @@ impl Catalog {
         let mut targets = Candidates::of_database(&mut desk.session).await?.chosen(choice)?;
         let mut page = Page::new(dialect, &self.database.address());
         let own_tables = [desk.register.blueprint(), history::blueprint(&desk.register)];
+        for blueprint in &own_tables {
+            // The script must not write to a newer one either.
+            blueprint.find(&mut desk.session).await?;
+        }
         let creation = own_tables.iter().flat_map(|blueprint| blueprint.statements(dialect));
         page.section("The catalog", creation.chain(desk.grants_on_catalog(&desk.workers)));
         for Target { table, outcome } in &mut targets {

@@ -4,6 +4,7 @@
 //! its place again from what was stored durably.
 
 mod error;
+mod format;
 mod letters;
 mod sink;
 mod source;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use error::{Class, Error, Fault, Result};
+pub use format::FormatVersion;
 pub use letters::{Cause, DeadLetters, Letter, LetterFilter, LetterState, OpenedLetter, Replay, ReplayFailure, Tally};
 pub use sink::{Claim, Decoded, Message, Partition, Sink, SinkBatch, SinkConnector, SinkHost, SinkRecord, Start};
 pub use source::{Backlog, Offset, Purged, Source, SourceBatch, SourceConnector, Unpublished, idle_pause};

@@ -3,8 +3,8 @@
 //! Each value is `{"rowferry":1,"value":...}`. The marker keeps us out of topics that hold anything else.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
@@ -17,10 +17,10 @@ use super::cluster::{Cluster, REQUEST_TIMEOUT, blocking};
 use super::contexts::Logged;
 use super::errors::classify;
 use super::{Role, TopicInfo, TopicSpec};
-use crate::connector::{Error, Fault, Result};
+use crate::connector::{Error, Fault, FormatVersion, Result};
 
 const MARKER: &str = r#"{"rowferry":"#;
-const THIS_FORMAT: &str = r#"{"rowferry":1,"#;
+const VERSION: FormatVersion = FormatVersion::FIRST;
 /// Longer than our transactions may stay open.
 const LONGEST_STALL: Duration = Duration::from_secs(45);
 /// A reader that is far behind may find that tombstones were cleaned away, so it starts over.
@@ -28,7 +28,7 @@ const STALE_AFTER: Duration = Duration::from_secs(3600);
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<T> {
-    rowferry: u32,
+    rowferry: FormatVersion,
     value: T,
 }
 
@@ -62,6 +62,8 @@ pub struct Log {
     reader: Mutex<Reader>,
     entries: RwLock<Map>,
     end: AtomicI64,
+    /// Set when a newer worker has written here while this one ran.
+    newer: OnceLock<Error>,
 }
 
 impl Log {
@@ -97,6 +99,7 @@ impl Log {
             reader: Mutex::new(reader),
             entries: RwLock::default(),
             end: AtomicI64::new(0),
+            newer: OnceLock::new(),
         });
         match log.catch_up(Horizon::Stable).await {
             Err(error) if error.fault == Fault::Misconfigured => Err(error.context(setting)),
@@ -109,16 +112,25 @@ impl Log {
     }
 
     pub fn encode(value: &impl Serialize) -> Vec<u8> {
-        serde_json::json!(Envelope { rowferry: 1, value }).to_string().into_bytes()
+        serde_json::json!(Envelope { rowferry: VERSION, value }).to_string().into_bytes()
     }
 
     /// Returns once the broker has it. It shows here after the next [`Log::catch_up`].
     pub async fn put(&self, key: &str, value: &impl Serialize) -> Result<()> {
-        self.cluster.send(&self.topic.name, key, Some(&Self::encode(value))).await
+        self.send(key, Some(&Self::encode(value))).await
     }
 
     pub async fn remove(&self, key: &str) -> Result<()> {
-        self.cluster.send(&self.topic.name, key, None).await
+        self.send(key, None).await
+    }
+
+    async fn send(&self, key: &str, value: Option<&[u8]>) -> Result<()> {
+        self.check_writable()?;
+        self.cluster.send(&self.topic.name, key, value).await
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.newer.get().cloned().map_or(Ok(()), Err)
     }
 
     /// The entries whose keys start with `prefix`, as of the last catch-up.
@@ -232,12 +244,12 @@ impl Log {
 
     fn check_format(&self, bytes: &[u8]) -> Result<()> {
         let name = &self.topic.name;
-        match () {
-            () if bytes.starts_with(THIS_FORMAT.as_bytes()) => Ok(()),
-            () if bytes.starts_with(MARKER.as_bytes()) => {
-                Err(Error::setup(format!("the topic {name} was written by a newer rowferry; upgrade this one")))
-            }
-            () => Err(Error::setup(format!(
+        let digits = bytes.strip_prefix(MARKER.as_bytes()).and_then(|rest| rest.split(|byte| *byte == b',').next());
+        match digits.and_then(|digits| serde_json::from_slice(digits).ok()) {
+            Some(found) => VERSION
+                .check(format_args!("the topic {name}"), found)
+                .map_err(|error| self.newer.get_or_init(|| error).clone()),
+            None => Err(Error::setup(format!(
                 "the topic {name} holds another program's records, perhaps Kafka Connect's; give rowferry a topic of its own"
             ))),
         }

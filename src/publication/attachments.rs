@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::children::ChildTable;
-use super::mutex::{Attachment, CaptureState};
+use super::mutex::{Attachment, CaptureState, TRIGGER_VERSION};
 use super::selection::Selected;
 use crate::connector::{Error, Fault, Result};
 use crate::sql::{Dialect, Link, Script, Session, Table, TriggerNames, TriggerSpec, WatchSpec};
@@ -39,6 +39,7 @@ impl Spec<'_> {
 
     fn attachment(&self, script: Script) -> Attachment {
         Attachment {
+            format_version: TRIGGER_VERSION,
             table: self.table().name.clone(),
             names: self.names().clone(),
             digest: script.digest(),

@@ -6,12 +6,16 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::selection::Selected;
-use crate::connector::{Error, Fault, Result, TaskContext};
+use crate::connector::{Error, Fault, FormatVersion, Result, TaskContext};
 use crate::record::{Field, Type, Value};
 use crate::sql::ddl::{Blueprint, short_text};
 use crate::sql::{ColumnType, Dialect, Session, Sql, TableName, TableRef, TriggerNames};
 
-const FORMAT_VERSION: i64 = 1;
+/// Of a row, and of the publishing table that it describes.
+const VERSION: FormatVersion = FormatVersion::FIRST;
+/// It rises when an older release could not read what the triggers stage, or must not replace them.
+/// A change to their text alone needs only the digest.
+pub const TRIGGER_VERSION: FormatVersion = FormatVersion::FIRST;
 
 /// All that is known about one table's capture.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +44,8 @@ pub struct CaptureState {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attachment {
+    #[serde(default = "FormatVersion::of_unmarked")]
+    pub format_version: FormatVersion,
     pub table: TableName,
     pub names: TriggerNames,
     pub triggers: Vec<String>,
@@ -127,6 +133,8 @@ impl Claim {
         let (publishing, is_manual) = (&selected.publishing, selected.settings().is_manual());
         let table = blueprint(&publishing.sibling(mutex_table)).ensure(session).await?.name;
         let fresh = Self { table, owner: Some(owner(context)), ..Self::unowned(mutex_table, selected) };
+        // One of a newer format must not even get an owner.
+        Self::of(session, mutex_table, publishing).await?;
         let mut sql = session.sql("UPDATE ");
         fresh.own_row(sql.table(&fresh.table).push(" SET owner = ").bind(owner(context)));
         sql.push(" AND owner IS NULL AND source_table = ").bind(fresh.source.as_str());
@@ -242,15 +250,15 @@ impl Claim {
 
     fn of_row(table: &TableName, [publishing, source, owner, version, state]: [Value; 5]) -> Result<Self> {
         let publishing = table.sibling(publishing.into_text());
-        if version != Value::Int(FORMAT_VERSION) {
-            return Err(Error::setup(format!(
-                "{publishing} has format {}, but this version of rowferry reads {FORMAT_VERSION}; upgrade it",
-                version.to_text()
-            )));
-        }
+        VERSION
+            .check(format_args!("the capture in {publishing}"), FormatVersion(version.as_int().unwrap_or(i64::MAX)))?;
         let damaged =
             |error| Error::setup(format!("the row of {publishing} in {table} is damaged ({error}); restore it"));
-        let state = serde_json::from_str(&state.to_text()).map_err(damaged)?;
+        let state: serde_json::Value = serde_json::from_str(&state.to_text()).map_err(damaged)?;
+        for (_, attachment) in state["attachments"].as_object().into_iter().flatten() {
+            TRIGGER_VERSION.check_marked(format_args!("a trigger that fills {publishing}"), attachment)?;
+        }
+        let state = serde_json::from_value(state).map_err(damaged)?;
         let owner = (!owner.is_null()).then(|| owner.into_text());
         Ok(Self { table: table.clone(), publishing, source: source.into_text(), owner, state })
     }
@@ -296,7 +304,7 @@ impl Claim {
             self.publishing.name.as_str().into(),
             self.source.as_str().into(),
             self.owner.as_deref().map_or(Value::Null, Value::from),
-            FORMAT_VERSION.into(),
+            VERSION.0.into(),
             self.state_text().into(),
         ];
         sql.push("INSERT INTO ")

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::backfill::Progress;
-use crate::connector::{Error, Offset, Result};
+use crate::connector::{FormatVersion, Offset, Result};
 use crate::sql::{Dialect, PublishingLayout, Settlement, Sql, TableName};
 
 const PARTITION_KEY: &str = "publishing.table";
+const VERSION: FormatVersion = FormatVersion::FIRST;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
@@ -26,16 +27,14 @@ impl Receipt {
     /// Those of every task that has published from the table.
     pub fn all_of(offsets: &[Offset], publishing: &TableName) -> Result<Vec<Self>> {
         let own = offsets.iter().filter(|offset| offset.partition[PARTITION_KEY] == publishing.to_string());
-        let unreadable = |error| {
-            Error::setup(format!(
-                "the stored offset of {publishing} cannot be read ({error}); was it written by another connector of this name?"
-            ))
-        };
-        own.map(|offset| Self::deserialize(&offset.value).map_err(unreadable)).collect()
+        own.map(|offset| VERSION.open(format_args!("the stored offset of {publishing}"), &offset.value)).collect()
     }
 
     pub fn to_offset(&self, publishing: &TableName) -> Offset {
-        Offset { partition: json!({PARTITION_KEY: publishing.to_string(), "share": self.share}), value: json!(self) }
+        Offset {
+            partition: json!({PARTITION_KEY: publishing.to_string(), "share": self.share}),
+            value: VERSION.mark(self),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Guise;
 use super::settings::{Config, Method};
-use crate::connector::{Error, Fault, Offset, Result, TaskContext};
+use crate::connector::{Error, Fault, FormatVersion, Offset, Result, TaskContext};
 use crate::kafka::Router;
 use crate::record::{Op, Provenance, Record, Row, Schema, Value};
 use crate::sql::{Column, Identifier, Session, Table, TableName, TableRef, rows};
@@ -17,6 +17,7 @@ use crate::sql::{Column, Identifier, Session, Table, TableName, TableRef, rows};
 /// The most memory that the rows of one batch take.
 pub const BATCH_BYTES: usize = 8 << 20;
 const DESCRIBE_INTERVAL: Duration = Duration::from_secs(2);
+const OFFSET_VERSION: FormatVersion = FormatVersion::FIRST;
 
 pub struct Feed {
     pub table: Table,
@@ -141,17 +142,13 @@ impl Feed {
     }
 
     pub fn offset(&self, kind: &str, state: &impl Serialize) -> Offset {
-        Offset { partition: self.partition(kind), value: json!(state) }
+        Offset { partition: self.partition(kind), value: OFFSET_VERSION.mark(state) }
     }
 
     pub fn stored<T: DeserializeOwned>(&self, kind: &str, offsets: &[Offset]) -> Result<Option<T>> {
-        let found = offsets
-            .iter()
-            .find(|offset| offset.partition == self.partition(kind))
-            .map(|offset| T::deserialize(&offset.value));
-        found
-            .transpose()
-            .map_err(|error| Error::setup(format!("the stored offset of {} cannot be read ({error})", self.table.name)))
+        let found = offsets.iter().find(|offset| offset.partition == self.partition(kind));
+        let what = format!("the stored offset of {}", self.table.name);
+        found.map(|offset| OFFSET_VERSION.open(what, &offset.value)).transpose()
     }
 }
 

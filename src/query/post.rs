@@ -10,10 +10,10 @@ use super::feed::{BATCH_BYTES, Feed};
 use super::settings::{Config, Method};
 use super::sql_text::{Piece, SqlText};
 use super::task::Page;
-use crate::connector::{Error, Fault, Offset, Result, TaskContext};
+use crate::connector::{Error, Fault, FormatVersion, Offset, Result, TaskContext};
 use crate::record::verbatim::Stored;
 use crate::record::{Field, Op, Type, Value};
-use crate::sql::ddl::{ensure_table, short_text};
+use crate::sql::ddl::{Blueprint, short_text};
 use crate::sql::rows::{self, Matching};
 use crate::sql::{Column, Identifier, Session, Sql, Table, TableName, TableRef, fit};
 
@@ -58,19 +58,14 @@ impl PostQueries {
             Method::PostQuery(text) => text.binds().map(place_of).collect::<Result<_>>()?,
             _ => feed.key_places.clone(),
         };
-        let fields = [
+        let fields = vec![
             short_text("reader", 16, false),
             Field::new("connector", Type::Text, false),
             Field::new("last_batch", Type::Text, false),
         ];
-        let ledger = ensure_table(
-            session,
-            &TableRef { schema: None, name: Identifier::bare("rowferry_queries") },
-            &fields,
-            &["reader"],
-        )
-        .await?
-        .name;
+        let ledger =
+            Blueprint::new(&TableRef::bare("rowferry_queries"), fields, &["reader"]).versioned(FormatVersion::FIRST);
+        let ledger = ledger.ensure(session).await?.name;
         let reader =
             format!("{}\0{}\0{}\0{}", context.kafka_cluster, context.group, context.connector, feed.table.name);
         let mut post = Self {
@@ -86,7 +81,7 @@ impl PostQueries {
             let last_batch = post.pending.take().map(|receipt| receipt.id).unwrap_or_default();
             let mut sql = session.sql("INSERT INTO ");
             sql.table(&post.ledger)
-                .push(" VALUES (")
+                .push(" (reader, connector, last_batch) VALUES (")
                 .list(", ", [&post.ledger_key, &context.connector, &last_batch], |sql, text| sql.bind(text.as_str()))
                 .push(")");
             session.execute(sql).await.map_err(Error::or_lost_race)?;

@@ -1,8 +1,12 @@
 //! Creates tables and columns from fields.
 
 use super::{Column, Dialect, Session, Sql, Table, TableName, TableRef, shorten};
-use crate::connector::{Error, Result};
+use crate::connector::{Error, FormatVersion, Result};
 use crate::record::{Field, Origin, Type};
+
+/// With a number, the name of an empty column that gives a table's version. Unlike a value in the rows, it shows in an
+/// empty table too, and takes no scan and no right to read.
+const VERSION_COLUMN: &str = "rowferry_format_";
 
 /// A text column of our own tables, short enough to be part of a key everywhere.
 pub fn short_text(name: &str, length: u32, optional: bool) -> Field {
@@ -21,16 +25,22 @@ pub struct Blueprint {
     pub key: Vec<String>,
     /// What each index's name ends in, and its columns.
     pub indexes: Vec<(&'static str, Vec<String>)>,
+    /// For a table that only rowferry writes.
+    version: Option<FormatVersion>,
 }
 
 impl Blueprint {
     pub fn new(name: &TableRef, fields: Vec<Field>, key: &[impl AsRef<str>]) -> Self {
-        Self { name: name.clone(), fields, serial: None, key: owned(key), indexes: Vec::new() }
+        Self { name: name.clone(), fields, serial: None, key: owned(key), indexes: Vec::new(), version: None }
     }
 
     /// A table whose primary key is a column `id` that numbers its rows.
     pub fn numbered(name: &TableRef, fields: Vec<Field>) -> Self {
-        Self { name: name.clone(), fields, serial: Some("id"), key: Vec::new(), indexes: Vec::new() }
+        Self { name: name.clone(), fields, serial: Some("id"), key: Vec::new(), indexes: Vec::new(), version: None }
+    }
+
+    pub fn versioned(self, version: FormatVersion) -> Self {
+        Self { version: Some(version), ..self }
     }
 
     /// No index is needed if the key starts with these columns.
@@ -55,6 +65,9 @@ impl Blueprint {
             let constraint = if in_key || !field.optional { " NOT NULL" } else { "" };
             sql.name(&field.name).push(" ").push(&dialect.column_type(field, is_indexed)).push(constraint)
         });
+        if let Some(FormatVersion(number)) = self.version {
+            sql.push(",\n  ").name(&format!("{VERSION_COLUMN}{number}")).push(" smallint");
+        }
         if !self.key.is_empty() {
             sql.push(",\n  PRIMARY KEY (").list(", ", &self.key, |sql, column| sql.name(column)).push(")");
         }
@@ -75,9 +88,21 @@ impl Blueprint {
         names.map(|name| table.column(name).cloned().ok_or_else(|| lacks(name))).collect()
     }
 
+    /// The table, unless it is missing. It fails if a newer release has made or changed it.
+    pub async fn find(&self, session: &mut Session) -> Result<Option<Table>> {
+        let found = session.find(&self.name).await?;
+        found.iter().try_for_each(|table| self.check_version(table)).map(|()| found)
+    }
+
+    pub fn check_version(&self, table: &Table) -> Result<()> {
+        let marks = table.columns.iter().filter_map(|column| column.name.strip_prefix(VERSION_COLUMN)?.parse().ok());
+        let found = marks.max().map_or_else(FormatVersion::of_unmarked, FormatVersion);
+        self.version.map_or(Ok(()), |own| own.check(format_args!("the table {}", table.name), found))
+    }
+
     /// It looks first, so that an account with no right to create can use a table that was made for it.
     pub async fn ensure(&self, session: &mut Session) -> Result<Table> {
-        if let Some(found) = session.find(&self.name).await? {
+        if let Some(found) = self.find(session).await? {
             return Ok(found);
         }
         let name = self.name.as_created(session.dialect);
@@ -90,11 +115,6 @@ impl Blueprint {
 
 fn owned(names: &[impl AsRef<str>]) -> Vec<String> {
     names.iter().map(|name| name.as_ref().to_owned()).collect()
-}
-
-/// Finds the table, or creates it with `key` as its primary key.
-pub async fn ensure_table(session: &mut Session, table: &TableRef, fields: &[Field], key: &[&str]) -> Result<Table> {
-    Blueprint::new(table, fields.to_vec(), key).ensure(session).await
 }
 
 pub fn column_addition(dialect: &dyn Dialect, table: &TableName, column: &str, sql_type: &str) -> String {

@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::ddl::{Blueprint, short_text};
 use super::{Dialect, Session, Sql, TableName, TableRef};
 use crate::config::Parse;
-use crate::connector::{Error, Result};
+use crate::connector::{Error, FormatVersion, Result};
 use crate::record::{Field, Type, Value};
 
 const NAME: &str = "rowferry_publications";
@@ -80,7 +80,10 @@ impl Register {
     pub async fn locate(session: &mut Session) -> Result<Self> {
         let (dialect, bare) = (session.dialect, TableName { schema: None, name: NAME.to_owned() });
         Ok(match session.describe(&bare).await? {
-            Some(found) => Self { name: found.name, exists: true, dialect },
+            Some(found) => {
+                let register = Self { name: found.name.clone(), exists: true, dialect };
+                register.blueprint().check_version(&found).map(|()| register)?
+            }
             None => {
                 let schema = dialect.administration().home_schema(session).await?;
                 Self { name: TableName { schema, ..bare }, exists: false, dialect }
@@ -90,7 +93,7 @@ impl Register {
 
     /// The same one, as another account sees it.
     pub async fn seen_from(self, session: &mut Session) -> Result<Self> {
-        Ok(Self { exists: session.describe(&self.name).await?.is_some(), ..self })
+        Ok(Self { exists: self.blueprint().find(session).await?.is_some(), ..self })
     }
 
     pub fn blueprint(&self) -> Blueprint {
@@ -104,7 +107,7 @@ impl Register {
             Field::new("subscribed_ms", Type::Int64, true),
             Field::new("reason", Type::Text, true),
         ];
-        Blueprint::new(&TableRef::from(&self.name), fields, &["id"])
+        Blueprint::new(&TableRef::from(&self.name), fields, &["id"]).versioned(FormatVersion::FIRST)
     }
 
     pub async fn all(&self, session: &mut Session) -> Result<Vec<Registration>> {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::connector::{Claim, Error, Fault, Result, SinkRecord, Start};
+use crate::connector::{Claim, Error, Fault, FormatVersion, Result, SinkRecord, Start};
 use crate::record::{Field, Type, Value};
 use crate::sql::ddl::{Blueprint, short_text};
 use crate::sql::{Session, Sql, TableName, TableRef};
@@ -81,7 +81,7 @@ pub fn blueprint() -> Blueprint {
         [&texts[..], &["partition_number", "lanes", "lane", "next_offset", "next_member", "epoch"].map(number)]
             .concat();
     let key: Vec<&str> = fields[..6].iter().map(|field| field.name.as_str()).collect();
-    Blueprint::new(&TableRef::bare(TABLE), fields.clone(), &key)
+    Blueprint::new(&TableRef::bare(TABLE), fields.clone(), &key).versioned(FormatVersion::FIRST)
 }
 
 /// Waits for the commits that a connector's lanes have begun, and holds off their next until this transaction ends.

@@ -11,7 +11,7 @@ use super::change::Change;
 use super::settings::Config;
 use super::sift::Fate;
 use crate::config::{Parse, Pattern, choice, settings};
-use crate::connector::{Claim, Error, Message, Report, Result, SinkHost, TaskContext};
+use crate::connector::{Claim, Error, FormatVersion, Message, Report, Result, SinkHost, TaskContext};
 use crate::kafka::TopicName;
 use crate::record::{Field, Header, Row, Schema, Type, Value};
 use crate::sql::ddl::{Blueprint, short_text};
@@ -68,7 +68,7 @@ impl ReplySettings {
             optional("number_of_updated_row", Type::Int32),
             short_text("callout_text", MOST_TEXT_CHARACTERS, true),
         ];
-        let outbox = Blueprint::numbered(&TableRef::bare("rowferry_replies"), fields);
+        let outbox = Blueprint::numbered(&TableRef::bare("rowferry_replies"), fields).versioned(FormatVersion::FIRST);
         (self.are_on() && self.quality == Quality::Persistent).then_some(outbox)
     }
 }

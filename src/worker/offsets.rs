@@ -38,6 +38,7 @@ impl OffsetStore {
 
     /// Adds the offset to the producer's open transaction. A null value removes it.
     pub fn write(&self, producer: &mut TransactionalProducer, connector: &str, offset: &Offset) -> Result<()> {
+        self.log.check_writable()?;
         // One that was set through the API may have its members in another order, and must not get a second key.
         let stored = self
             .spellings

@@ -27,5 +27,6 @@ mod schema_change;
 mod shapes;
 
 mod stack;
+mod stored;
 mod subscription;
 mod types;

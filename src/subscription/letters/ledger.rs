@@ -11,7 +11,7 @@ use super::cause::{self, cause_of};
 use super::identity::{KeyHash, Shape};
 use super::notes::{self, MOST_ERROR_CHARACTERS, NewLetter};
 use super::search::Entry;
-use crate::connector::{Error, LetterState, Result};
+use crate::connector::{Error, FormatVersion, LetterState, Result};
 use crate::record::{Field, Type, Value, temporal};
 use crate::sql::ddl::{Blueprint, short_text};
 use crate::sql::{Column, OnConflict, Session, Sql, Table, TableName, TableRef, fit_note, rows};
@@ -53,6 +53,7 @@ pub fn blueprint() -> Blueprint {
         optional("replay_rate", Type::Int32),
     ];
     Blueprint::numbered(&TableRef::bare("rowferry_dead_letters"), fields)
+        .versioned(FormatVersion::FIRST)
         .indexed("_state", &["connector", "state", "id"])
         .indexed("_hash", &["key_hash"])
         .indexed("_key", &["key_text"])
@@ -71,7 +72,7 @@ impl Ledger {
     }
 
     pub async fn find(session: &mut Session, connector: &str) -> Result<Option<Self>> {
-        session.find(&blueprint().name).await?.map(|table| Self::of(table, connector)).transpose()
+        blueprint().find(session).await?.map(|table| Self::of(table, connector)).transpose()
     }
 
     fn of(table: Table, connector: &str) -> Result<Self> {

@@ -9,7 +9,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
-use rdkafka::message::{Header, Headers, OwnedHeaders};
+use rdkafka::message::{Header, Headers, OwnedHeaders, OwnedMessage};
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::{Value, json};
@@ -105,6 +105,11 @@ impl<'a> Topic<'a> {
         admin().delete_topics(&[&self.name], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
     }
 
+    /// For a test whose names are fixed, on servers that an earlier run has used.
+    pub async fn delete_if_present(&self) {
+        admin().delete_topics(&[&self.name], &AdminOptions::new()).await.unwrap();
+    }
+
     /// As retention would.
     pub async fn delete_records_before(&self, offset: i64) {
         let mut list = TopicPartitionList::new();
@@ -190,6 +195,18 @@ impl<'a> Topic<'a> {
         seen
     }
 
+    /// The same records, undecoded and without their headers.
+    pub async fn read_raw(&self) -> Vec<Raw> {
+        let name = self.name.clone();
+        let messages = tokio::task::spawn_blocking(move || read_committed(&name)).await.unwrap();
+        let raw = |message: &OwnedMessage| Raw {
+            key: message.key().map(Vec::from),
+            value: message.payload().map(Vec::from),
+            headers: Vec::new(),
+        };
+        messages.iter().map(raw).collect()
+    }
+
     pub async fn until_count(&self, count: usize) -> Vec<Seen> {
         let seen =
             until(&format!("{count} records on {}", self.name), async || self.read().await, |seen| seen.len() >= count)
@@ -225,7 +242,7 @@ fn admin() -> AdminClient<DefaultClientContext> {
     client_config().create().unwrap()
 }
 
-fn read_committed(topic: &str) -> Vec<rdkafka::message::OwnedMessage> {
+fn read_committed(topic: &str) -> Vec<OwnedMessage> {
     let mut config = client_config();
     config
         .set("group.id", "tests")
