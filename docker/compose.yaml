@@ -1,4 +1,5 @@
-# Kafka, PostgreSQL and rowferry with the example connectors. For trying it out: only the API has a password.
+# Kafka, PostgreSQL with the source `shop` and the target `reports`, and rowferry with the example connectors.
+# It is for trying things out: only the API has a password.
 #
 #   ROWFERRY_USER=admin:a-password docker compose -f docker/compose.yaml up --build
 name: rowferry
@@ -17,6 +18,9 @@ services:
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
       KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+    volumes:
+      - kafka:/var/lib/kafka/data
 
   postgres:
     image: postgres:18
@@ -25,6 +29,7 @@ services:
       POSTGRES_DB: shop
       POSTGRES_HOST_AUTH_METHOD: trust
     volumes:
+      - postgres:/var/lib/postgresql
       - ../connectors/shop.sql:/docker-entrypoint-initdb.d/shop.sql:ro
       - ./reports.sql:/docker-entrypoint-initdb.d/reports.sql:ro
 
@@ -33,8 +38,13 @@ services:
     build:
       context: ..
       dockerfile: docker/Dockerfile
+      args: [ROWFERRY_COMMIT]
     command: [run, /connectors/orders-out.json, /connectors/orders-in.json]
+    restart: unless-stopped
+    read_only: true
     environment:
+      # For the commands of `docker compose exec`.
+      ROWFERRY_USER: ${ROWFERRY_USER:?set it to name:password}
       CONNECT_BOOTSTRAP_SERVERS: kafka:9092
       CONNECT_LISTENERS: http://0.0.0.0:8083
       CONNECT_LISTENERS_ADMIN_USERS: ${ROWFERRY_USER:?set it to name:password}
@@ -45,3 +55,8 @@ services:
     volumes:
       - ../connectors:/connectors:ro
     depends_on: [kafka, postgres]
+
+# Each holds offsets that speak of the other, so remove them together, with `down --volumes`.
+volumes:
+  kafka:
+  postgres:

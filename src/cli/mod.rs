@@ -4,6 +4,7 @@ mod client;
 mod connectors;
 mod dead_letters;
 mod demo;
+mod health;
 mod import;
 mod lag;
 mod logging;
@@ -20,9 +21,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::config::secrets;
 use logging::LogFormat;
 
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("ROWFERRY_BUILT_FROM"), ")");
+
 /// Carries SQL rows to Kafka and back, exactly once.
 #[derive(Parser)]
-#[command(name = "rowferry", version)]
+#[command(name = "rowferry", version = VERSION)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -49,6 +52,8 @@ enum Command {
     Import(Box<import::Arguments>),
     /// Check config files and their accounts' rights, with no worker.
     Validate(validate::Arguments),
+    /// Ask whether a worker can do its work, and exit with 1 if not.
+    Health(Box<client::WorkerAddress>),
     /// Print the script that completes commands in a shell.
     Completions { shell: clap_complete::Shell },
 }
@@ -80,6 +85,7 @@ pub fn main() -> ExitCode {
                 Command::Validate(arguments) => validate::run(arguments).await,
                 Command::Connectors(arguments) => connectors::run(*arguments).await,
                 Command::Publications(arguments) => publications::run(*arguments).await,
+                Command::Health(worker) => health::run(*worker).await,
                 Command::Completions { shell } => complete(shell),
             }
         });

@@ -25,6 +25,7 @@ mod removal;
 mod routing;
 mod schema_change;
 mod shapes;
+mod shipping;
 
 mod stack;
 mod stored;
