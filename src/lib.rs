@@ -20,6 +20,7 @@ mod transform;
 mod kafka;
 mod sql;
 
+pub mod plugin;
 mod publication;
 mod query;
 mod subscription;
@@ -34,4 +35,4 @@ mod http;
 
 mod cli;
 
-pub use cli::main;
+pub use cli::{Program, main};

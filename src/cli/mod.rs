@@ -9,6 +9,7 @@ mod import;
 mod lag;
 mod logging;
 mod output;
+mod program;
 mod publications;
 mod run;
 mod validate;
@@ -20,6 +21,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::secrets;
 use logging::LogFormat;
+pub use program::Program;
 
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("ROWFERRY_BUILT_FROM"), ")");
 

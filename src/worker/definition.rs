@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::num::NonZeroUsize;
+use std::sync::OnceLock;
 
 use super::WorkerConfig;
 use super::settings::CreationSettings;
@@ -16,8 +17,19 @@ use crate::{compat, publication, query, subscription};
 const OWN: [Plugin; 3] = [publication::PLUGIN, query::PLUGIN, subscription::PLUGIN];
 pub(super) const MOST_TASKS: usize = 256;
 
+/// Those of the program that uses this library.
+static ADDED: OnceLock<Vec<Plugin>> = OnceLock::new();
+
 pub(super) fn plugins() -> impl Iterator<Item = Plugin> {
-    OWN.into_iter().chain(compat::PLUGINS)
+    OWN.into_iter().chain(compat::PLUGINS).chain(ADDED.get().into_iter().flatten().copied())
+}
+
+pub fn add_plugins(added: Vec<Plugin>) -> Result<(), String> {
+    let mut classes = std::collections::HashSet::new();
+    if let Some(twice) = plugins().chain(added.iter().copied()).find(|plugin| !classes.insert(plugin.class)) {
+        return Err(format!("two connectors have the class {:?}; rename one", twice.class));
+    }
+    ADDED.set(added).map_err(|_| "a process may call Program::main only once".to_owned())
 }
 
 settings! {
@@ -185,5 +197,15 @@ impl Definition {
             Connector::Source(_) => Direction::Source,
             Connector::Sink(_) => Direction::Sink,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_added_class_may_not_hide_behind_another() {
+        assert!(add_plugins(vec![query::PLUGIN]).unwrap_err().contains("the class \"QuerySource\""));
     }
 }

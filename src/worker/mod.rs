@@ -45,7 +45,7 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
 pub use configs::{Stored, TargetState};
-pub use definition::Definition;
+pub use definition::{Definition, add_plugins};
 pub use removal::Removal;
 pub use settings::WorkerConfig;
 pub use status::{State, TaskId, TaskStatus};

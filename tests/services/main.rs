@@ -19,6 +19,7 @@ mod hazards;
 mod limits;
 mod options;
 mod outages;
+mod plugin;
 mod queries;
 mod random_tables;
 mod removal;

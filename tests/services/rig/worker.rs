@@ -1,6 +1,7 @@
 //! A `rowferry run` process, and its REST API.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
 
 use serde_json::{Value, json};
@@ -22,6 +23,7 @@ pub struct Worker {
     pub id: String,
     pub url: String,
     pub folder: TempDir,
+    pub program: PathBuf,
     pub arguments: Vec<String>,
     pub variables: Vec<(&'static str, String)>,
     pub http: reqwest::Client,
@@ -55,6 +57,7 @@ impl Worker {
             id,
             url,
             folder,
+            program: binary().into(),
             arguments: vec!["run".to_owned(), path.display().to_string()],
             variables: Vec::new(),
             http,
@@ -65,7 +68,7 @@ impl Worker {
     /// In a zone that is neither UTC nor any database's, which must make no difference.
     pub fn spawn(&mut self) {
         let log = File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
-        let mut command = Command::new(binary());
+        let mut command = Command::new(&self.program);
         command.envs(self.variables.clone());
         self.process = Some(
             command.args(&self.arguments).env("TZ", "America/Denver").stdin(Stdio::null()).stderr(log).spawn().unwrap(),

@@ -1,0 +1,31 @@
+use std::process::ExitCode;
+
+use crate::connector::Plugin;
+use crate::plugin::{Source, plugin};
+
+/// `rowferry`, with connectors of your own beside the built-in ones.
+#[derive(Default)]
+pub struct Program {
+    added: Vec<Plugin>,
+}
+
+impl Program {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    #[must_use]
+    pub fn with_source<S: Source>(mut self) -> Self {
+        self.added.push(plugin::<S>());
+        self
+    }
+
+    /// Does what [`main`](super::main) does. A process may call it once.
+    pub fn main(self) -> ExitCode {
+        if let Err(reason) = crate::worker::add_plugins(self.added) {
+            eprintln!("rowferry: {reason}");
+            return ExitCode::FAILURE;
+        }
+        super::main()
+    }
+}

@@ -1,0 +1,155 @@
+//! Runs a public [`Source`] as one of the worker's own connectors.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+use tokio::task::spawn_blocking;
+
+use super::{Batch, Row, Source, Task};
+use crate::config::{Declaration, Reader, Settings, settings};
+use crate::connector::{
+    self, Backlog, Connector, Direction, Error, FormatVersion, Offset, Plugin, Purged, Result, SourceBatch,
+    SourceConnector, TaskContext, Unpublished, idle_pause,
+};
+use crate::kafka::TopicName;
+use crate::record::{Op, Provenance, Record, Schema};
+
+const POSITION_VERSION: FormatVersion = FormatVersion::FIRST;
+
+settings! {
+    pub struct PluginSettings {
+        /// The topic for its records.
+        "topic" topic: TopicName,
+        /// The longest wait after a poll that found nothing.
+        "poll.interval.ms" poll_interval: Duration = "100",
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    position: String,
+}
+
+pub fn plugin<S: Source>() -> Plugin {
+    Plugin { class: S::CLASS, direction: Direction::Source, configure: configure::<S> }
+}
+
+fn configure<S: Source>(reader: &mut Reader) -> Option<Connector> {
+    let common = PluginSettings::read(reader);
+    let read = |&key: &&'static str| Some((key, reader.read(&[""], &Declaration { key, default: None, doc: "" })?));
+    // All are read before any is missed, so that each problem is reported.
+    let own: Vec<_> = S::SETTINGS.iter().map(read).collect();
+    let own = own.into_iter().collect::<Option<_>>()?;
+    Some(Connector::Source(Arc::new(Configured::<S> { common: common?, own, source: PhantomData })))
+}
+
+struct Configured<S> {
+    common: PluginSettings,
+    own: BTreeMap<&'static str, String>,
+    source: PhantomData<fn() -> S>,
+}
+
+fn partition<S: Source>() -> Json {
+    json!({"class": S::CLASS})
+}
+
+/// The source's own code may block, and may panic.
+async fn call<T: Send + 'static>(work: impl FnOnce() -> Result<T, super::Error> + Send + 'static) -> Result<T> {
+    let outcome = spawn_blocking(work).await.unwrap_or_else(|panic| Err(panic.into()));
+    outcome.map_err(|error| Error::setup(error.to_string()))
+}
+
+#[async_trait]
+impl<S: Source> SourceConnector for Configured<S> {
+    async fn start(&self, _context: &TaskContext, offsets: Vec<Offset>) -> Result<Box<dyn connector::Source>> {
+        let stored = offsets.iter().find(|offset| offset.partition == partition::<S>());
+        let stored =
+            stored.map(|offset| POSITION_VERSION.open::<Stored>("the stored offset", &offset.value)).transpose()?;
+        let task = Task { settings: self.own.clone(), position: stored.map(|stored| stored.position) };
+        let source = Arc::new(Mutex::new(call(move || S::open(&task)).await?));
+        let schema = |side: &str| Arc::new(Schema { name: format!("{}.{side}", S::CLASS), fields: Vec::new() });
+        Ok(Box::new(Running { source, common: self.common.clone(), key: schema("Key"), value: schema("Value") }))
+    }
+
+    // The rest asks about a database, and the worker knows of none here.
+
+    async fn missing_rights(&self, _context: &TaskContext) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    async fn unpublished(&self) -> Result<Vec<Unpublished>> {
+        Ok(Vec::new())
+    }
+
+    async fn blank_records(&self, _context: &TaskContext) -> Result<Vec<(String, Record)>> {
+        Ok(Vec::new())
+    }
+
+    async fn purge(&self, _context: &TaskContext, _force: bool) -> Result<Purged> {
+        Ok(Purged::Done)
+    }
+
+    async fn ping(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn backlog(&self) -> Result<Vec<Backlog>> {
+        Ok(Vec::new())
+    }
+}
+
+struct Running<S> {
+    source: Arc<Mutex<S>>,
+    common: PluginSettings,
+    /// The schemas of the last record.
+    key: Arc<Schema>,
+    value: Arc<Schema>,
+}
+
+impl<S> Running<S> {
+    fn record(&mut self, (key, value): (Row, Row)) -> Record {
+        let (key, value) = (key.into_value(&mut self.key, true), value.into_value(&mut self.value, false));
+        let op = if value.is_null() { Op::Delete } else { Op::Upsert };
+        Record { topic: self.common.topic.0.clone(), key, value, op, provenance: Provenance::default() }
+    }
+}
+
+#[async_trait]
+impl<S: Source> connector::Source for Running<S> {
+    async fn poll(&mut self) -> Result<Option<SourceBatch>> {
+        let source = self.source.clone();
+        let Some(Batch { records, position }) = call(move || source.lock().poll()).await? else { return Ok(None) };
+        Ok(Some(SourceBatch {
+            records: records.into_iter().map(|rows| self.record(rows)).collect(),
+            offsets: vec![Offset { partition: partition::<S>(), value: POSITION_VERSION.mark(&Stored { position }) }],
+            ..SourceBatch::default()
+        }))
+    }
+
+    /// The position is all that there is to keep, and Kafka has it.
+    async fn committed(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn rest(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn wait(&mut self, idle_polls: u32) -> Result<()> {
+        tokio::time::sleep(idle_pause(idle_polls, self.common.poll_interval)).await;
+        Ok(())
+    }
+
+    /// It has nowhere to keep them, so the batch must not commit.
+    async fn set_aside(&mut self, refused: Vec<(Record, String)>) -> Result<()> {
+        refused
+            .first()
+            .map_or(Ok(()), |(_, reason)| Err(Error::setup(format!("a record cannot be published: {reason}"))))
+    }
+}
