@@ -184,9 +184,7 @@ impl Catalog {
         }
         // Ours goes first, because it bounds the depth and the defaults.
         avro::compile_with_defaults(&text).map_err(Refusal::Invalid)?;
-        let needed = super::resolution::needed_references(&text).map_err(Refusal::Invalid)?;
-        let parsed = apache_avro::Schema::parse_str_with_list(&text.schema, needed);
-        parsed.map(drop).map_err(|error| Refusal::Invalid(error.to_string()))
+        super::validity::check(&text).map_err(Refusal::Invalid)
     }
 
     fn with_references(&self, schema: &str, mut waiting: Vec<u32>) -> SchemaText {

@@ -4,6 +4,7 @@ mod catalog;
 mod compatibility;
 mod refusal;
 mod resolution;
+mod validity;
 
 use std::sync::Arc;
 
