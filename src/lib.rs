@@ -4,6 +4,9 @@
 
 #![deny(unsafe_code)]
 
+#[cfg(test)]
+mod fuzzer;
+
 mod record;
 
 mod config;
@@ -17,6 +20,7 @@ mod transform;
 mod kafka;
 mod sql;
 
+pub mod plugin;
 mod publication;
 mod query;
 mod subscription;
@@ -31,4 +35,4 @@ mod http;
 
 mod cli;
 
-pub use cli::main;
+pub use cli::{Program, main};

@@ -10,6 +10,8 @@ mod definition;
 mod definitions;
 mod fencing;
 mod formats;
+#[cfg(test)]
+mod fuzz;
 pub mod lag;
 pub mod loggers;
 pub mod meters;
@@ -45,7 +47,7 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 
 pub use configs::{Stored, TargetState};
-pub use definition::Definition;
+pub use definition::{Definition, add_plugins};
 pub use removal::Removal;
 pub use settings::WorkerConfig;
 pub use status::{State, TaskId, TaskStatus};
