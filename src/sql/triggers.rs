@@ -114,10 +114,14 @@ impl TriggerSpec<'_> {
         format!("{} VALUES ({})", self.insert_into(dialect, slots, &[]), self.values(dialect, slots, row, opcode as u8))
     }
 
+    /// A condition: the row has ADB's mark.
+    pub(super) fn has_mark(&self, dialect: &dyn Dialect, row: &str) -> Option<String> {
+        Some(format!("COALESCE({row}.{}, '') = 'T'", dialect.quote(&self.source_mark.as_ref()?.name)))
+    }
+
     /// A condition: this insert or update is what set ADB's mark. One that finds the mark there is a local edit.
     pub(super) fn is_marked(&self, dialect: &dyn Dialect, event: &str) -> Option<String> {
-        let has_mark =
-            |row: &str| Some(format!("COALESCE({row}.{}, '') = 'T'", dialect.quote(&self.source_mark.as_ref()?.name)));
+        let has_mark = |row| self.has_mark(dialect, row);
         match event {
             "insert" => has_mark("new"),
             "update" => Some(format!("({} AND NOT {})", has_mark("new")?, has_mark("old")?)),

@@ -75,6 +75,11 @@ impl Facts {
 
     /// A condition: the table is still as it is now. The `regclass` constant ties the plan to the table.
     pub fn guard(&self, shape_function: &str) -> String {
-        format!("{shape_function}('{}'::regclass, {}) = '{}'", self.oid, self.columns, self.shape)
+        format!("{shape_function}({}, {}) = '{}'", self.regclass(), self.columns, self.shape)
+    }
+
+    /// The table, as a constant that follows it through a rename.
+    pub fn regclass(&self) -> String {
+        format!("'{}'::regclass", self.oid)
     }
 }

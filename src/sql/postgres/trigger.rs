@@ -7,28 +7,30 @@
 use super::facts::{Facts, shape_query};
 use super::{Postgres, literal};
 use crate::sql::triggers::{columns_of, join};
-use crate::sql::{Capture, Column, Dialect, Events, Opcode, Script, Table, TriggerNames, TriggerSpec, WatchSpec, adb};
+use crate::sql::{
+    Capture, Column, Dialect, Events, Opcode, Script, Table, TableKind, TriggerNames, TriggerSpec, WatchSpec, adb,
+};
 
 const FIXED_PATH: &str = "SET search_path = pg_catalog, pg_temp";
 /// A sink's session has this setting.
 pub const APPLYING: &str = "rowferry.applying";
 
-/// The trigger function, its two helpers, and the scratch sequence.
-fn objects(names: &TriggerNames) -> [String; 4] {
-    ["stage", "shape", "drift", "lastval"].map(|role| Postgres.qualify(&names.of(role)))
+/// The trigger function, its two helpers, the scratch sequence, and the two functions for inserts in bulk.
+fn objects(names: &TriggerNames) -> [String; 6] {
+    ["stage", "shape", "drift", "lastval", "bulk", "by_row"].map(|role| Postgres.qualify(&names.of(role)))
 }
 
 /// The triggers go with their function, wherever their table has moved.
 pub fn removal_script(names: &TriggerNames) -> Vec<String> {
-    let [stage, shape, drift, scratch] = objects(names);
+    let [stage, shape, drift, scratch, bulk, by_row] = objects(names);
     vec![
-        format!("DROP FUNCTION IF EXISTS {stage}, {shape}, {drift} CASCADE"),
+        format!("DROP FUNCTION IF EXISTS {stage}, {bulk}, {by_row}, {shape}, {drift} CASCADE"),
         format!("DROP SEQUENCE IF EXISTS {scratch}"),
     ]
 }
 
 pub fn for_table(spec: &TriggerSpec, facts: &Facts) -> Script {
-    let [_, shape, drift, _] = objects(&spec.names);
+    let [_, shape, drift, _, bulk, is_by_row] = objects(&spec.names);
     let into_drift =
         format!("INSERT INTO {} ({}, {})", Postgres.qualify(&spec.names.publishing), adb::DRIFT, adb::OPCODE);
     let [insert, update, delete] = [Opcode::Insert, Opcode::Update, Opcode::Delete].map(|opcode| opcode as u8);
@@ -74,8 +76,16 @@ pub fn for_table(spec: &TriggerSpec, facts: &Facts) -> Script {
         text_forms(),
         literal::string(body)
     );
-    let mut script = attach(spec, &spec.names, spec.source, facts, spec.events, &work);
+    // A partitioned table's statement triggers miss what is written to a partition by its own name.
+    let is_bulk = spec.events.insert && spec.source.kind == TableKind::Plain && !facts.has_other_triggers;
+    let by_row = Events { insert: spec.events.insert && !is_bulk, ..spec.events };
+    let mut script = attach(spec, &spec.names, spec.source, facts, by_row, &work);
     script.statements.insert(0, helper);
+    if is_bulk {
+        attach_bulk(&mut script, spec, facts, &into_drift);
+    } else {
+        script.statements.push(format!("DROP FUNCTION IF EXISTS {bulk}, {is_by_row} CASCADE"));
+    }
     script.circumstances.extend(facts.has_other_triggers.then(|| "other triggers".to_owned()));
     script
 }
@@ -118,8 +128,7 @@ fn attach(
     events: Events,
     work: &str,
 ) -> Script {
-    let [stage, shape, _, scratch] = objects(names);
-    let stages_text = spec.slots.iter().any(|slot| Postgres.staging(spec.source, &slot.column).as_text);
+    let [stage, shape, _, scratch, ..] = objects(names);
     let mut statements = vec![
         format!(
             "CREATE {}SEQUENCE IF NOT EXISTS {scratch} MINVALUE {} CYCLE",
@@ -131,30 +140,113 @@ fn attach(
             "CREATE OR REPLACE FUNCTION {shape}(regclass, text[]) RETURNS text LANGUAGE sql IMMUTABLE {FIXED_PATH} AS {}",
             literal::string(&shape_query("$1", "$2"))
         ),
+    ];
+    statements.extend(trigger_function(spec, &stage, &scratch, work));
+    let mut script = Script { statements, ..Script::default() };
+    let table = Postgres.qualify(&table.name);
+    let mut create = |table: &str, role: &str, when: &str, each: &str| {
+        let trigger = Trigger { name: names.of(role).name, table, when, each, function: &stage };
+        trigger.add_to(&mut script, facts.is_owner || spec.is_provided);
+    };
+    let staged: Vec<&str> = events.each().into_iter().filter_map(|(event, is_on)| is_on.then_some(event)).collect();
+    // With no event it is made all the same, to take the place of an older one. Only an owner could drop that.
+    match &staged[..] {
+        [] => create(&table, "rows", "AFTER delete", "FOR EACH ROW WHEN (false)"),
+        _ => create(&table, "rows", &format!("AFTER {}", staged.join(" OR ")), "FOR EACH ROW"),
+    }
+    for table in [&table].into_iter().chain(&facts.partitions) {
+        create(table, "truncate", "BEFORE TRUNCATE", "FOR EACH STATEMENT");
+    }
+    script
+}
+
+/// Stages all that a statement inserts at once. Its trigger fires after the statement's row triggers, and a statement
+/// cannot change a row that it inserts, so each key's order holds. Updates and deletes have no such order as sets.
+///
+/// Statement triggers miss rows that are replicated, or routed here once the table is a partition. A row trigger has those.
+fn attach_bulk(script: &mut Script, spec: &TriggerSpec, facts: &Facts, into_drift: &str) {
+    let [_, shape, drift, scratch, bulk, by_row] = objects(&spec.names);
+    let insert = Opcode::Insert as u8;
+    let into = spec.insert_into(&Postgres, &spec.slots, &[adb::TIMESTAMP]);
+    let stage = |row: &str, from: &str| {
+        let unmarked = spec.has_mark(&Postgres, row).map(|marked| format!(" WHERE NOT {marked}")).unwrap_or_default();
         format!(
-            "CREATE OR REPLACE FUNCTION {stage}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {FIXED_PATH} {} AS {}",
+            "{into} SELECT {}, (SELECT clock_timestamp()){from}{unmarked};",
+            spec.values(&Postgres, &spec.slots, row, insert)
+        )
+    };
+    let work = format!(
+        "IF tg_level = 'STATEMENT' THEN
+        IF {guard} THEN
+            {all}
+        ELSE
+            {into_drift} SELECT {drift}(t.*, t.*, false), {insert} FROM inserted t;
+        END IF;
+    ELSIF {guard} THEN
+        {one}
+    ELSE
+        {into_drift} VALUES ({drift}(new, new, false), {insert});
+    END IF;",
+        guard = facts.guard(&shape),
+        all = stage("t", " FROM inserted t"),
+        one = stage("new", ""),
+    );
+    script.statements.extend(trigger_function(spec, &bulk, &scratch, &work));
+    // Called IMMUTABLE so that it is asked once for each statement. Asking for each row cost a third of the staging.
+    let body = "BEGIN RETURN pg_partition_root($1) IS NOT NULL OR current_setting('session_replication_role') = 'replica'; END";
+    script.statements.extend([
+        format!(
+            "CREATE OR REPLACE FUNCTION {by_row}(regclass) RETURNS boolean LANGUAGE plpgsql IMMUTABLE {FIXED_PATH} AS {}",
+            literal::string(body)
+        ),
+        format!("GRANT EXECUTE ON FUNCTION {by_row} TO PUBLIC"),
+    ]);
+    let is_by_row = format!("({by_row}({}))", facts.regclass());
+    let table = &Postgres.qualify(&spec.source.name);
+    for (role, each) in [
+        ("inserts", format!("REFERENCING NEW TABLE AS inserted FOR EACH STATEMENT WHEN (NOT {is_by_row})")),
+        ("routed", format!("FOR EACH ROW WHEN {is_by_row}")),
+    ] {
+        let trigger =
+            Trigger { name: spec.names.of(role).name, table, when: "AFTER insert", each: &each, function: &bulk };
+        trigger.add_to(script, facts.is_owner || spec.is_provided);
+    }
+}
+
+struct Trigger<'a> {
+    name: String,
+    table: &'a str,
+    when: &'a str,
+    each: &'a str,
+    function: &'a str,
+}
+
+impl Trigger<'_> {
+    fn add_to(self, script: &mut Script, fires_on_replicas: bool) {
+        let (Self { table, when, each, function, .. }, name) = (&self, Postgres.quote(&self.name));
+        script
+            .statements
+            .push(format!("CREATE OR REPLACE TRIGGER {name} {when} ON {table} {each} EXECUTE FUNCTION {function}()"));
+        script
+            .statements
+            .extend(fires_on_replicas.then(|| format!("ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}")));
+        if !script.triggers.contains(&self.name) {
+            script.triggers.push(self.name);
+        }
+    }
+}
+
+fn trigger_function(spec: &TriggerSpec, name: &str, scratch: &str, work: &str) -> [String; 2] {
+    let stages_text = spec.slots.iter().any(|slot| Postgres.staging(spec.source, &slot.column).as_text);
+    [
+        format!(
+            "CREATE OR REPLACE FUNCTION {name}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER {FIXED_PATH} {} AS {}",
             if stages_text { text_forms() } else { String::new() },
-            literal::string(&function_body(spec, &scratch, work))
+            literal::string(&function_body(spec, scratch, work))
         ),
         // Otherwise anyone could attach it to a table of their own, and stage what they like.
-        format!("REVOKE ALL ON FUNCTION {stage}() FROM PUBLIC"),
-    ];
-    let mut create = |table: &str, role: &str, when: &str, each: &str| {
-        let name = Postgres.quote(&names.of(role).name);
-        statements.push(format!(
-            "CREATE OR REPLACE TRIGGER {name} {when} ON {table} FOR EACH {each} EXECUTE FUNCTION {stage}()"
-        ));
-        statements.extend(
-            (facts.is_owner || spec.is_provided).then(|| format!("ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}")),
-        );
-    };
-    let table = Postgres.qualify(&table.name);
-    let staged = events.each().into_iter().filter(|(_, is_staged)| *is_staged);
-    create(&table, "rows", &format!("AFTER {}", join(staged, " OR ", |(event, _)| event.to_owned())), "ROW");
-    for table in [&table].into_iter().chain(&facts.partitions) {
-        create(table, "truncate", "BEFORE TRUNCATE", "STATEMENT");
-    }
-    Script { statements, triggers: ["rows", "truncate"].map(|role| names.of(role).name).into(), ..Script::default() }
+        format!("REVOKE ALL ON FUNCTION {name}() FROM PUBLIC"),
+    ]
 }
 
 /// Drawing our sequence changes what `lastval()` returns, so a scratch sequence is left holding the old value.
