@@ -1,16 +1,12 @@
-//! What dead letters cost a sink: `scripts/test --release --bench dead_letters`.
-
-// The benchmark needs only part of the tests' rig.
-#[allow(dead_code, unused_imports, unused_macros)]
-#[path = "../tests/services/rig/mod.rs"]
-mod rig;
+//! What dead letters cost a sink.
 
 use std::time::{Duration, Instant};
 
-use rig::{BIN, Db, Kind, Raw, Worker};
 use serde_json::json;
 
-const RECORDS: i32 = 300_000;
+use crate::meter::median;
+use crate::rig::{BIN, Db, Kind, Raw, Worker};
+
 const DEAD_LETTERS: i32 = 1_000_000;
 const RUNS: usize = 3;
 
@@ -74,12 +70,12 @@ impl Bench {
     }
 
     /// The median rate of each kind of backlog. They take turns, so that a drift of the machine meets all alike.
-    async fn median_rates<const N: usize>(&mut self, kinds: [Make; N]) -> [f64; N] {
+    async fn median_rates<const N: usize>(&mut self, records: i64, kinds: [Make; N]) -> [f64; N] {
         let mut rates = [const { Vec::new() }; N];
         for _ in 0..RUNS {
             for (make, rates) in kinds.into_iter().zip(&mut rates) {
                 self.target.run("TRUNCATE bin").await;
-                rates.push(self.rate(RECORDS, make).await);
+                rates.push(self.rate(records as i32, make).await);
             }
         }
         rates.map(median)
@@ -109,15 +105,9 @@ fn like(sample: &Raw, (code, qty): (String, i32)) -> Raw {
     Raw { key: Some(start(&sample.key)), value: Some(value), headers: Vec::new() }
 }
 
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
-#[tokio::main]
-async fn main() {
+pub async fn run(records: i64) {
     let mut bench = Bench::start().await;
-    let [clean, unfit, refused] = bench.median_rates([GOOD, SOME_UNFIT, SOME_REFUSED]).await;
+    let [clean, unfit, refused] = bench.median_rates(records, [GOOD, SOME_UNFIT, SOME_REFUSED]).await;
     let show = |what: &str, rate: f64| println!("{what}: {rate:.0} records/s, {:.2} of clean", rate / clean);
     show("clean", clean);
     show("1% too long for their column", unfit);
@@ -125,7 +115,7 @@ async fn main() {
     println!("a page of 100 in {:.0} ms", bench.listing_ms("").await);
 
     bench.rate(DEAD_LETTERS, UNFIT).await;
-    show("clean, beside a million more dead letters", bench.median_rates([GOOD]).await[0]);
+    show("clean, beside a million more dead letters", bench.median_rates(records, [GOOD]).await[0]);
     for query in ["", "?after=900000", "?key=K7", "/causes"] {
         println!("dead-letters{query} in {:.0} ms", bench.listing_ms(query).await);
     }

@@ -1,0 +1,75 @@
+//! What one worker takes for many connectors or tables that have little to do.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use crate::flow::Flow;
+use crate::meter::{Ascent, seconds};
+use crate::rig::{Db, Kind, Worker};
+
+const IDLE: Duration = Duration::from_secs(20);
+
+async fn prepare(tables: i64) -> Flow {
+    let script: String = (0..tables).map(|n| format!("CREATE TABLE t{n} (id int PRIMARY KEY, note text);")).collect();
+    let mut worker = Worker::prepare("topic.creation.default.partitions=1");
+    worker.resume().await;
+    for n in 0..tables {
+        worker.topic(&format!("t{n}")).create(1).await;
+    }
+    Flow { worker, source: Db::new(Kind::Postgres, &script).await, target: Db::new(Kind::Postgres, &script).await }
+}
+
+/// Puts a row in each table, and waits until all have arrived.
+async fn carry_row(flow: &Flow, tables: i64, id: i32) {
+    flow.source.run(&(0..tables).map(|n| format!("INSERT INTO t{n} VALUES ({id}, 'note');")).collect::<String>()).await;
+    let each: Vec<String> = (0..tables).map(|n| format!("SELECT FROM t{n} WHERE id = {id}")).collect();
+    let count = format!("SELECT count(*) FROM ({}) t", each.join(" UNION ALL "));
+    let look = async || {
+        // A look at so many tables is not cheap.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        flow.target.number(&count).await
+    };
+    Ascent::follow(tables, look).await;
+}
+
+async fn report(flow: Flow, tables: i64, began: Instant) {
+    carry_row(&flow, tables, 1).await;
+    println!("from registering to a row in each of {tables} tables: {:.1} s", began.elapsed().as_secs_f64());
+    println!("one more row in each: {:.1} s", seconds(carry_row(&flow, tables, 2)).await);
+    let process = flow.process();
+    tokio::time::sleep(IDLE / 2).await;
+    let cpu_before = process.cpu_seconds();
+    tokio::time::sleep(IDLE).await;
+    let cpu = (process.cpu_seconds() - cpu_before) / IDLE.as_secs_f64() * 100.0;
+    let connections =
+        flow.source.number("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'rowferry'").await;
+    println!(
+        "idle: {:.0} MB, {} threads, {connections} connections, {cpu:.1}% of a core",
+        process.megabytes(),
+        process.threads()
+    );
+    flow.end().await;
+}
+
+pub async fn connectors(count: i64) {
+    let tables = (count / 2).max(1);
+    let (flow, began) = (prepare(tables).await, Instant::now());
+    for table in (0..tables).map(|n| format!("t{n}")) {
+        let Flow { worker, source, target } = &flow;
+        worker.put(&format!("out-{table}"), worker.source_config(source, &table, json!({}))).await;
+        worker.put(&format!("in-{table}"), worker.sink_config(target, &table, json!({}))).await;
+    }
+    report(flow, tables, began).await;
+}
+
+pub async fn tables(count: i64) {
+    let (flow, began) = (prepare(count).await, Instant::now());
+    let Flow { worker, source, target } = &flow;
+    worker.put("out", worker.source_config(source, "t%", json!({}))).await;
+    let list = |each: &dyn Fn(i64) -> String| (0..count).map(each).collect::<Vec<_>>().join(",");
+    let topic = |n| worker.name(&format!("t{n}"));
+    let routes = json!({"topics": list(&topic), "topics.to.tables.mapping": list(&|n| format!("{}:t{n}", topic(n)))});
+    worker.subscribe(target, "t0", routes).await;
+    report(flow, count, began).await;
+}
