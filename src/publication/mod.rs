@@ -9,6 +9,7 @@ mod combinations;
 mod draft;
 mod drift;
 mod failed;
+mod floor;
 mod form;
 mod idle;
 mod install;
@@ -25,6 +26,7 @@ mod selection;
 mod settings;
 mod settler;
 mod share;
+mod shrinker;
 mod staged;
 mod table_task;
 mod tables;
@@ -46,7 +48,7 @@ use crate::connector::{
     Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, SourceTable, TaskContext,
     Unpublished,
 };
-use crate::record::Record;
+use crate::record::{Record, Value};
 use crate::sql::{PublishingLayout, Purpose, Session, Status, TableName};
 use install::Installer;
 use settings::Config;
@@ -157,21 +159,25 @@ impl SourceConnector for PublicationSource {
 async fn backlog_of(session: &mut Session, table: &TableName, publishing: &TableName) -> Result<Backlog> {
     let mut backlog = Backlog { table: table.to_string(), rows_waiting: 0, oldest_age_ms: None, rows_failed: 0 };
     if let Some(publishing) = session.describe(publishing).await? {
-        let layout = PublishingLayout::of(publishing)?;
-        let (waiting, oldest) = measure(session, &layout, Status::Waiting).await?;
+        let oldest;
+        (backlog.rows_waiting, backlog.rows_failed, oldest) =
+            measure(session, &PublishingLayout::of(publishing)?).await?;
         // By the database's clock, which also stamped the rows.
         let now = session.now().await?;
-        (backlog.rows_waiting, backlog.oldest_age_ms) =
-            (waiting, oldest.map(|oldest| now.saturating_sub(oldest).max(0) as u64 / 1000));
-        backlog.rows_failed = measure(session, &layout, Status::Failed).await?.0;
+        backlog.oldest_age_ms = oldest.map(|oldest| now.saturating_sub(oldest).max(0) as u64 / 1000);
     }
     Ok(backlog)
 }
 
-/// How many rows have the status, and when the oldest was staged.
-async fn measure(session: &mut Session, layout: &PublishingLayout, status: Status) -> Result<(u64, Option<i64>)> {
-    let mut sql = session.sql("SELECT count(*), min(");
-    layout.push_rows(sql.read(&layout.timestamp.name, &layout.timestamp.kind).push(")"), status);
-    let [count, oldest] = session.query_array(sql).await?.pop().unwrap_or_default();
-    Ok((count.as_int().unwrap_or(0).unsigned_abs(), oldest.as_micros()))
+/// How many rows wait, how many have failed, and when the oldest that waits was staged.
+async fn measure(session: &mut Session, layout: &PublishingLayout) -> Result<(u64, u64, Option<i64>)> {
+    let mut sql = session.sql("SELECT ");
+    for status in [Status::Waiting, Status::Failed] {
+        layout.push_has(sql.push("count(CASE WHEN "), status).push(" THEN 1 END), ");
+    }
+    layout.push_has(sql.push("min(CASE WHEN "), Status::Waiting).push(" THEN ");
+    sql.read(&layout.timestamp.name, &layout.timestamp.kind).push(" END) FROM ").rows_of(&layout.table);
+    let [waiting, failed, oldest] = session.query_array(sql).await?.pop().unwrap_or_default();
+    let count = |count: Value| count.as_int().unwrap_or(0).unsigned_abs();
+    Ok((count(waiting), count(failed), oldest.as_micros()))
 }

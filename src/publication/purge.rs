@@ -5,7 +5,7 @@ use super::mutex::Claim;
 use super::published;
 use super::selection::default_publishing_name;
 use crate::connector::{Purged, Result, TaskContext};
-use crate::sql::{PublishingLayout, Session, Standing, Status, TableName, TriggerNames};
+use crate::sql::{PublishingLayout, Session, Standing, TableName, TriggerNames};
 
 /// Also those of tables that the config no longer lists, or that were dropped. A table that others made stays,
 /// and so does the capture of a published table.
@@ -74,6 +74,7 @@ async fn drop_table(session: &mut Session, claim: Claim, has_own_table: bool) ->
 }
 
 async fn unpublished(session: &mut Session, layout: &PublishingLayout) -> Result<Option<Purged>> {
-    let count = measure(session, layout, Status::Waiting).await?.0 + measure(session, layout, Status::Failed).await?.0;
+    let (waiting, failed, _) = measure(session, layout).await?;
+    let count = waiting + failed;
     Ok((count > 0).then(|| Purged::RowsWait { count, table: layout.table.name.to_string() }))
 }

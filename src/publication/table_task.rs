@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::backfill::{Backfill, Progress};
 use super::catalog_watch::CatalogWatch;
 use super::draft::Draft;
+use super::floor::Floor;
 use super::install::{Installed, Installer};
 use super::position::Position;
 use super::receipt::{Published, Receipt};
@@ -42,6 +43,7 @@ pub struct TableTask {
     share: Share,
     router: Router,
     staged: StagedRows,
+    pub floor: Floor,
     pub backfill: Option<Backfill>,
     /// Of this task's keys, and of others that its earlier receipt spoke of.
     progress: Vec<Progress>,
@@ -78,6 +80,7 @@ impl TableTask {
             backfill: Backfill::resume(session.dialect, &selected, ordered, &progress),
             inherited: Progress::of_others(&ordered.id, share.buckets(), inherited),
             router: selected.router.clone(),
+            floor: Floor::default(),
             unsettled: VecDeque::new(),
             progress,
             share,
@@ -103,7 +106,7 @@ impl TableTask {
         )
     }
 
-    pub async fn open_pass(&self, session: &mut Session) -> Result<Pass> {
+    pub async fn open_pass(&mut self, session: &mut Session) -> Result<Pass> {
         let skip = self.unsettled.iter().map(|(_, published)| published.clone()).collect();
         // By value, the table itself is read only by a backfill, so a lock on it holds up nothing else.
         let reads_rows = self.backfill.is_some() || self.installed.shapes.iter().any(|shape| shape.by_reference);
@@ -115,12 +118,12 @@ impl TableTask {
             .chain([&self.installed.layout.table]);
         let lockable: Vec<_> = read.filter(|table| table.kind != TableKind::Other).map(|table| &table.name).collect();
         session.script(&session.dialect.begin_snapshot(&lockable)).await?;
-        Ok(Pass {
-            position: Position::start(Status::Waiting, skip),
-            began: Instant::now(),
-            is_drained: false,
-            has_more: true,
-        })
+        let mut position = Position::start(Status::Waiting, skip);
+        // Those who fill a table of their own may number its rows as they like.
+        if !self.selected.settings().is_manual() {
+            position.after = self.floor.start(session, &self.installed.layout).await?;
+        }
+        Ok(Pass { position, began: Instant::now(), is_drained: false, has_more: true })
     }
 
     /// Reads until the draft is full or the pass is old. Returns whether the receipt has changed.
@@ -152,6 +155,7 @@ impl TableTask {
                 pass.has_more = false;
             }
         }
+        self.floor.passed(if pass.is_drained { i64::MAX } else { pass.position.after }, published.row_count());
         let has_published = !published.runs.is_empty();
         self.unsettled.extend(has_published.then_some((batch, published)));
         Ok(has_published || has_backfilled)

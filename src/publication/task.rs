@@ -13,6 +13,7 @@ use super::selection;
 use super::settings::{Config, PublicationSettings};
 use super::settler::{Retention, Settler};
 use super::share::Share;
+use super::shrinker::Shrinker;
 use super::table_task::{Pass, TableTask};
 use crate::connector::{Offset, Result, Source, SourceBatch, TaskContext};
 use crate::record::{Record, Value};
@@ -29,6 +30,7 @@ pub struct Task {
     settler: Settler,
     catalog: CatalogWatch,
     idler: Idler,
+    shrinker: Shrinker,
     tables: Vec<TableTask>,
     /// The tables that this round has yet to visit.
     round: VecDeque<usize>,
@@ -73,7 +75,11 @@ impl Task {
             })
             .collect();
         let channels: Vec<&str> = tables.iter().map(|table| table.selected.publishing.name.as_str()).collect();
+        let emptied =
+            tables.iter().filter(|table| table.installed.state.is_generated && !table.selected.settings().marks());
+        let emptied = emptied.filter(|_| share.number == 0).map(|table| table.selected.publishing.clone());
         Ok(Self {
+            shrinker: Shrinker::new(&config.database, emptied),
             settler: Settler::start(config.database.connect(Purpose::Capture).await?, retentions),
             idler: Idler::start(&config.database, settings, &channels).await?,
             settings: settings.clone(),
@@ -103,8 +109,9 @@ impl Task {
         }
         for (chunk, tables) in self.tables.chunks(TABLES_PER_QUERY).enumerate() {
             let mut sql = self.session.sql("SELECT ");
-            sql.list(", ", tables, |sql, table| {
-                table.installed.layout.push_rows(sql.push("EXISTS (SELECT 1"), Status::Waiting).push(")")
+            sql.list(", ", tables, |sql, table| match table.floor.is_kept() {
+                true => sql.push("1"),
+                false => table.installed.layout.push_rows(sql.push("EXISTS (SELECT 1"), Status::Waiting).push(")"),
             });
             let answers = self.session.query(sql).await?.concat();
             let has_work = |index: &usize| {
@@ -181,6 +188,7 @@ impl Source for Task {
         self.tables.iter_mut().for_each(|table| table.unsettled.retain(|(batch, _)| *batch > settled));
         if self.pass.is_none() && self.round.is_empty() {
             self.catalog.check_if_due(&mut self.session).await?;
+            self.shrinker.tend(&mut self.session).await?;
             self.plan_round().await?;
         }
         let (mut draft, mut touched) = (Draft::new(&self.settings), BTreeSet::new());
@@ -191,11 +199,13 @@ impl Source for Task {
             }
             let Some((table, pass)) = &mut self.pass else { break };
             draft.table = *table;
+            let bytes_left = draft.bytes_left();
             if self.tables[*table]
                 .advance(&mut self.session, &mut self.catalog, pass, &mut draft, self.made + 1)
                 .await?
             {
                 touched.insert(*table);
+                self.shrinker.published(&self.tables[*table].selected.publishing, bytes_left - draft.bytes_left());
             }
             if !(pass.has_more && pass.is_young() && self.session.dialect.is_concurrent()) {
                 self.close_pass().await?;

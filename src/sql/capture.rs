@@ -28,6 +28,20 @@ pub struct Drifted {
     pub other: Option<Vec<Option<String>>>,
 }
 
+/// Where a publishing table's sequence stands. No number up to `last` will be drawn again.
+#[derive(Clone, Debug)]
+pub struct Numbering {
+    /// Changes when the table is emptied, or its sequence is restarted.
+    pub era: String,
+    pub last: i64,
+}
+
+impl Numbering {
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.era == earlier.era && self.last >= earlier.last
+    }
+}
+
 #[async_trait]
 pub trait Capture: Send + Sync {
     fn staging(&self, table: &Table, column: &Column) -> Staging;
@@ -91,6 +105,26 @@ pub trait Capture: Send + Sync {
     /// The statements that settle the rows in `runs` that were staged no later than `latest`.
     fn settle(&self, layout: &PublishingLayout, runs: &[RangeInclusive<i64>], latest: i64, how: Settlement)
     -> Vec<Sql>;
+
+    /// Nothing where it cannot be told, or [`Capture::writers`] cannot.
+    async fn numbering(&self, _session: &mut Session, _layout: &PublishingLayout) -> Result<Option<Numbering>> {
+        Ok(None)
+    }
+
+    /// The ids of the open transactions that may have drawn a number, if all of them have one.
+    async fn writers(&self, _session: &mut Session, _layout: &PublishingLayout) -> Result<Option<Vec<String>>> {
+        Ok(None)
+    }
+
+    /// What a publishing table takes on disk; 0 if [`Capture::shrink`] can do nothing about it.
+    async fn shrinkable_bytes(&self, _session: &mut Session, _table: &TableName) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Frees the room of deleted rows, holding writers up for a moment at most. The session is of no use afterwards.
+    async fn shrink(&self, _session: &mut Session, _table: &TableName) -> Result<()> {
+        Ok(())
+    }
 
     /// A cheap query whose answer changes at, or just before, any commit that writes. It may give no row.
     fn change_token(&self) -> &'static str;

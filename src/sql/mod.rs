@@ -25,7 +25,7 @@ mod statement;
 mod triggers;
 
 pub use administration::{Administration, Right, ScriptStyle};
-pub use capture::{Capture, Drifted, Staging};
+pub use capture::{Capture, Drifted, Numbering, Staging};
 pub use catalog::{Column, ColumnType, ForeignKey, JoinPair, Table, TableKind, UniqueKey};
 pub use children::{Child, read_children};
 pub use condition::Condition;

@@ -104,7 +104,7 @@ impl PublishingLayout {
     }
 
     /// ADB leaves a row at `S` when it has claimed it, and at `P` when it has sent it without confirmation.
-    fn push_has<'a>(&self, sql: &'a mut Sql, status: Status) -> &'a mut Sql {
+    pub fn push_has<'a>(&self, sql: &'a mut Sql, status: Status) -> &'a mut Sql {
         sql.push("t.").name(&self.status.name).push(match status {
             Status::Waiting if self.shape.is_none() => " IN ('N', 'S', 'P')",
             Status::Waiting => " = 'N'",

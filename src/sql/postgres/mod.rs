@@ -7,6 +7,7 @@ mod driver;
 mod endpoint;
 mod facts;
 mod literal;
+mod queue;
 mod trigger;
 mod types;
 mod wire;
