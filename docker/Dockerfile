@@ -4,6 +4,7 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
 # Cargo refuses a manifest whose benchmarks are missing.
+COPY .cargo .cargo
 COPY benches benches
 COPY src src
 ARG ROWFERRY_COMMIT

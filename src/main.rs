@@ -1,5 +1,6 @@
+/// Its per-thread caches hand out the memory that was freed last, which suits records that are freed as others are made.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() -> std::process::ExitCode {
     rowferry::main()

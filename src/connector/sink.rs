@@ -131,7 +131,8 @@ pub struct SinkRecord {
     pub timestamp_ms: Option<i64>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
-    pub headers: Vec<Header>,
+    /// Shared with the records before it that have the same.
+    pub headers: Arc<[Header]>,
     /// An error here is always of the record class.
     pub decoded: Result<Decoded>,
 }

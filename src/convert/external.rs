@@ -1,10 +1,12 @@
 //! The client of a registry that speaks Confluent's API.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::error::Error as _;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use schema_registry_converter::async_impl::schema_registry::{SrSettings, perform_sr_call};
 use schema_registry_converter::error::SRCError;
@@ -31,24 +33,12 @@ pub enum Credentials {
 
 pub struct ExternalRegistry {
     /// One for each URL: the library would go on to the next after any answer, and report only the last.
-    servers: Vec<SrSettings>,
+    servers: Vec<Arc<SrSettings>>,
 }
 
 impl ExternalRegistry {
     pub fn new(urls: &[Secret], credentials: &Credentials) -> Result<Self> {
-        let server = |url: &Secret| {
-            let mut builder = SrSettings::new_builder(url.expose().to_owned());
-            let builder = match credentials {
-                Credentials::InUrl => &mut builder,
-                Credentials::Bearer(token) => builder.set_token_authorization(token.expose()),
-                Credentials::Basic(info) => {
-                    let (user, password) = info.expose().split_once(':').unwrap_or((info.expose(), ""));
-                    builder.set_basic_authorization(user, Some(password))
-                }
-            };
-            builder.set_timeout(Duration::from_secs(10)).build().map_err(|error| classify(&error))
-        };
-        Ok(Self { servers: urls.iter().map(server).collect::<Result<_>>()? })
+        Ok(Self { servers: urls.iter().map(|url| shared_client(url, credentials)).collect::<Result<_>>()? })
     }
 
     /// Asks each URL in turn until one answers. Nothing if the answer has one of the codes in `absent`.
@@ -75,6 +65,33 @@ impl ExternalRegistry {
         };
         self.call(call, absent).await?.map(registered).transpose()
     }
+}
+
+/// Each client holds a copy of the system's certificates, so converters with one URL and one login have the same.
+fn shared_client(url: &Secret, credentials: &Credentials) -> Result<Arc<SrSettings>> {
+    static IN_USE: Mutex<BTreeMap<[String; 2], Weak<SrSettings>>> = Mutex::new(BTreeMap::new());
+    let mut builder = SrSettings::new_builder(url.expose().to_owned());
+    let login = match credentials {
+        Credentials::InUrl => String::new(),
+        Credentials::Bearer(token) => {
+            builder.set_token_authorization(token.expose());
+            format!("Bearer {}", token.expose())
+        }
+        Credentials::Basic(info) => {
+            let (user, password) = info.expose().split_once(':').unwrap_or((info.expose(), ""));
+            builder.set_basic_authorization(user, Some(password));
+            format!("Basic {}", info.expose())
+        }
+    };
+    let mut in_use = IN_USE.lock();
+    in_use.retain(|_, client| client.strong_count() > 0);
+    let known = in_use.entry([url.expose().to_owned(), login]).or_default();
+    if let Some(client) = known.upgrade() {
+        return Ok(client);
+    }
+    let client = Arc::new(builder.set_timeout(Duration::from_secs(10)).build().map_err(|error| classify(&error))?);
+    *known = Arc::downgrade(&client);
+    Ok(client)
 }
 
 #[async_trait]

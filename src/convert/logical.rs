@@ -166,7 +166,13 @@ pub fn decimal(unscaled: &[u8], scale: i64) -> Read<Value> {
     if unscaled.len() > MOST_DECIMAL_BYTES || scale.unsigned_abs() > MOST_DECIMAL_SCALE {
         return Err("a decimal is wider than any database holds");
     }
-    Ok(Value::Decimal(BigDecimal::new(BigInt::from_signed_bytes_be(unscaled), scale)))
+    let unscaled = match unscaled {
+        [first, rest @ ..] if rest.len() < 8 => {
+            rest.iter().fold(i64::from(*first as i8), |number, byte| number << 8 | i64::from(*byte)).into()
+        }
+        wide => BigInt::from_signed_bytes_be(wide),
+    };
+    Ok(Value::Decimal(BigDecimal::new(unscaled, scale)))
 }
 
 /// What microseconds cannot hold is kept as text, so that it is never rounded unseen.

@@ -90,12 +90,12 @@ pub struct Converter {
     side: Side,
     format: Format,
     /// For each topic, the schemas written to it.
-    prepared: HashMap<Arc<str>, Vec<Prepared>>,
+    prepared: HashMap<Arc<str>, Vec<Prepared>, foldhash::fast::RandomState>,
 }
 
 impl Converter {
     fn new(side: Side, format: Format) -> Self {
-        Self { side, format, prepared: HashMap::new() }
+        Self { side, format, prepared: HashMap::default() }
     }
 
     /// For records that cannot carry a header with their schema's id: it stands before the datum instead.

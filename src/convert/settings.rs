@@ -256,7 +256,7 @@ impl Chosen {
             strategy,
             choice,
             id_place: self.id_place(),
-            decoders: HashMap::new(),
+            decoders: HashMap::default(),
             cached_bytes: 0,
         })
     }

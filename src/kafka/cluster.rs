@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, ClientContext};
 
@@ -164,7 +165,17 @@ impl Cluster {
 
     /// The first offset, and the end including open transactions. It blocks.
     pub fn watermarks(&self, partition: &Partition) -> Result<(i64, i64)> {
-        self.producer.client().fetch_watermarks(&partition.topic, partition.number, REQUEST_TIMEOUT).map_err(classify)
+        use RDKafkaErrorCode::{LeaderNotAvailable, NotLeaderForPartition, UnknownPartition, UnknownTopicOrPartition};
+        // The brokers learn of a topic a moment after it has been created.
+        let settled = Instant::now() + Duration::from_secs(1);
+        loop {
+            match self.producer.client().fetch_watermarks(&partition.topic, partition.number, REQUEST_TIMEOUT) {
+                Err(KafkaError::MetadataFetch(
+                    UnknownPartition | UnknownTopicOrPartition | LeaderNotAvailable | NotLeaderForPartition,
+                )) if Instant::now() < settled => std::thread::sleep(Duration::from_millis(50)),
+                outcome => return outcome.map_err(classify),
+            }
+        }
     }
 
     pub(super) async fn send(&self, topic: &str, key: &str, value: Option<&[u8]>) -> Result<()> {

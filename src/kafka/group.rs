@@ -87,7 +87,7 @@ pub struct Fetched {
     pub timestamp_ms: Option<i64>,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
-    pub headers: Vec<Header>,
+    pub headers: Arc<[Header]>,
 }
 
 /// Leaves an assignment unanswered, since where to start is known only once the sink has opened.
@@ -138,6 +138,7 @@ impl ConsumerContext for Callbacks {
 pub struct Member {
     consumer: Arc<BaseConsumer<Callbacks>>,
     assigned: Vec<Partition>,
+    last_headers: Arc<[Header]>,
 }
 
 impl Member {
@@ -151,7 +152,7 @@ impl Member {
         config.set("auto.offset.reset", "error").set("partition.assignment.strategy", "roundrobin,range");
         let consumer: Arc<BaseConsumer<Callbacks>> = cluster.create(Role::Consumer, &config, Callbacks::default())?;
         consumer.subscribe(topics).map_err(classify)?;
-        Ok(Self { consumer, assigned: Vec::new() })
+        Ok(Self { consumer, assigned: Vec::new(), last_headers: Arc::default() })
     }
 
     pub fn poll(&mut self, timeout: Duration) -> Result<Event> {
@@ -162,8 +163,16 @@ impl Member {
                 };
                 let Some(partition) = self.assigned.iter().position(is_its) else { return Ok(Event::Nothing) };
                 let (key, value) = (message.key().map(<[u8]>::to_vec), message.payload().map(<[u8]>::to_vec));
+                let is_as_last = native::headers(&message).eq(self.last_headers.iter().map(Header::parts));
+                if !is_as_last {
+                    let owned = |(name, value): (&[u8], Option<&[u8]>)| Header {
+                        name: name.into(),
+                        value: value.map(Vec::from),
+                    };
+                    self.last_headers = native::headers(&message).map(owned).collect();
+                }
                 let (offset, timestamp_ms, headers) =
-                    (message.offset(), message.timestamp().to_millis(), native::headers(&message));
+                    (message.offset(), message.timestamp().to_millis(), self.last_headers.clone());
                 let partition_number = message.partition();
                 return Ok(Event::Record(Fetched {
                     partition,

@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use super::cluster::{Cluster, REQUEST_TIMEOUT, blocking};
 use super::contexts::Logged;
 use super::errors::classify;
-use super::{Role, TopicInfo, TopicSpec};
-use crate::connector::{Error, Fault, FormatVersion, Result};
+use super::{Role, TopicInfo, TopicSpec, partition_for};
+use crate::connector::{Error, Fault, FormatVersion, Partition, Result};
 
 const MARKER: &str = r#"{"rowferry":"#;
 const VERSION: FormatVersion = FormatVersion::FIRST;
@@ -109,6 +109,10 @@ impl Log {
 
     pub fn topic(&self) -> &Arc<str> {
         &self.topic.name
+    }
+
+    pub fn partition_of(&self, key: &str) -> Partition {
+        Partition { topic: self.topic.name.clone(), number: partition_for(key.as_bytes(), self.topic.partition_count) }
     }
 
     pub fn encode(value: &impl Serialize) -> Vec<u8> {

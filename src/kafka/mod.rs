@@ -9,6 +9,7 @@ pub mod group;
 mod group_offsets;
 mod jaas;
 mod log;
+mod markers;
 mod membership;
 pub mod mock;
 #[allow(unsafe_code)]
@@ -26,6 +27,7 @@ pub use clients::{ClientSettings, Clients, OverridePolicy, Role};
 pub use cluster::{Cluster, Tuning, blocking};
 pub use group_offsets::{GroupOffsets, Position};
 pub use log::{Entry, Horizon, Log};
+pub use markers::Marker;
 pub use membership::{Enrolment, Holding, Membership, Slots};
 pub use native::partition_for;
 pub use template::{Router, TopicTemplate, TopicText};

@@ -9,13 +9,12 @@ use rdkafka::bindings as sys;
 use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::BorrowedMessage;
-use rdkafka::{ClientContext, TopicPartitionList};
+use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::TopicInfo;
 use super::errors::by_code;
 use super::oauth::Token;
 use crate::connector::{Error, Fault, Partition, Result};
-use crate::record::Header;
 
 /// Frees a librdkafka object when dropped.
 struct Owned<T>(*mut T, unsafe extern "C" fn(*mut T));
@@ -37,6 +36,18 @@ pub fn flush<C: ClientContext>(client: &Client<C>, timeout: Duration) -> bool {
     RDKafkaErrorCode::from(code) == RDKafkaErrorCode::NoError
 }
 
+/// With one request, where `rdkafka` makes two. Nothing if Kafka does not say in time.
+pub fn end_offset<C: ClientContext>(client: &Client<C>, partition: &Partition, timeout: Duration) -> Option<i64> {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(&partition.topic, partition.number, Offset::End).ok()?;
+    // SAFETY: the handle lives as long as `client`, and the list outlives the call that fills it.
+    let code = unsafe { sys::rd_kafka_offsets_for_times(client.native_ptr(), list.ptr(), timeout.as_millis() as i32) };
+    match (code.into(), list.elements().first()?.offset()) {
+        (RDKafkaErrorCode::NoError, Offset::Offset(end)) => Some(end),
+        _ => None,
+    }
+}
+
 /// The partition that our producers, like Java's, choose for a key.
 pub fn partition_for(key: &[u8], partition_count: i32) -> i32 {
     // SAFETY: this partitioner reads only the key, for its stated length, and the count.
@@ -52,21 +63,26 @@ pub fn partition_for(key: &[u8], partition_count: i32) -> i32 {
     }
 }
 
-/// `rdkafka` panics on a header name that is not UTF-8.
-pub fn headers(message: &BorrowedMessage) -> Vec<Header> {
-    let mut found = Vec::new();
-    let (mut list, mut name, mut value, mut length) = (ptr::null_mut(), ptr::null(), ptr::null(), 0);
-    let succeeded = |code| RDKafkaErrorCode::from(code) == RDKafkaErrorCode::NoError;
-    // SAFETY: the list, its names and its values belong to the message, and are copied while it is borrowed.
-    unsafe {
-        if succeeded(sys::rd_kafka_message_headers(message.ptr(), &mut list)) {
-            while succeeded(sys::rd_kafka_header_get_all(list, found.len(), &mut name, &mut value, &mut length)) {
-                let value = (!value.is_null()).then(|| slice::from_raw_parts(value.cast(), length).to_vec());
-                found.push(Header { name: CStr::from_ptr(name).to_bytes().to_vec(), value });
-            }
+/// Each name and value. `rdkafka` panics on a name that is not UTF-8.
+pub fn headers<'a>(message: &'a BorrowedMessage) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+    let succeeded = |code| code == sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
+    let mut list = ptr::null_mut();
+    // SAFETY: the message is alive while it is borrowed.
+    let has_list = succeeded(unsafe { sys::rd_kafka_message_headers(message.ptr(), &mut list) });
+    (0..).map_while(move |index| {
+        let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+        // SAFETY: the list, its names and its values belong to the message, which is borrowed for `'a`.
+        unsafe {
+            (has_list && succeeded(sys::rd_kafka_header_get_all(list, index, &mut name, &mut value, &mut length))).then(
+                || {
+                    (
+                        CStr::from_ptr(name).to_bytes(),
+                        (!value.is_null()).then(|| slice::from_raw_parts(value.cast(), length)),
+                    )
+                },
+            )
         }
-    }
-    found
+    })
 }
 
 /// `rdkafka` panics on commit metadata that is not UTF-8.

@@ -274,7 +274,7 @@ impl StagedRows {
                 return Ok(Verdict::ReadAgain);
             }
             for (value, column) in values.iter_mut().zip(&shape.columns) {
-                *value = session.dialect.conform(std::mem::take(value), &column.kind)?;
+                session.dialect.conform_in_place(value, &column.kind)?;
             }
             // A negative shape marks a reference among rows that are staged by value.
             (form.clone(), Change::new(op, values), shape.by_reference || number < 0)

@@ -102,6 +102,10 @@ impl Header {
         Self { name: name.into(), value: Some(value.into()) }
     }
 
+    pub fn parts(&self) -> (&[u8], Option<&[u8]>) {
+        (&self.name, self.value.as_deref())
+    }
+
     /// The value of the last header with this name.
     pub fn last<'a>(headers: &'a [Self], name: &str) -> Option<&'a [u8]> {
         headers.iter().rfind(|header| header.name == name.as_bytes())?.value.as_deref()

@@ -62,6 +62,18 @@ impl Value {
         matches!(self, Self::Null)
     }
 
+    /// Takes the place of a null. Decoders build a value where it will stay, since moving one that was just built
+    /// stalls the processor for longer than decoding it took.
+    #[inline(always)]
+    pub fn fill(&mut self, value: Self) {
+        debug_assert!(self.is_null());
+        std::mem::forget(std::mem::replace(self, value));
+    }
+
+    pub fn nulls(count: usize) -> Vec<Self> {
+        (0..count).map(|_| Self::Null).collect()
+    }
+
     /// A verbatim value in its field's type if it has one, and otherwise as the database held it.
     pub fn plain(&self) -> &Self {
         match self {

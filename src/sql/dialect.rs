@@ -134,6 +134,10 @@ pub trait Dialect: Send + Sync {
     /// Turns a value as the driver read it into one of the column's type.
     fn conform(&self, value: Value, kind: &ColumnType) -> Result<Value>;
 
+    fn conform_in_place(&self, value: &mut Value, kind: &ColumnType) -> Result<()> {
+        self.conform(std::mem::take(value), kind).map(|conformed| *value = conformed)
+    }
+
     /// Whether any column can hold any value, so that a verbatim one is stored as it was.
     fn is_dynamically_typed(&self) -> bool {
         false
@@ -147,6 +151,11 @@ pub trait Dialect: Send + Sync {
     /// The last step of [`fit`](super::fit): refuses what this database would silently change.
     fn narrow(&self, value: Value, _from: &Type, _column: &Column) -> Result<Value, String> {
         Ok(value)
+    }
+
+    /// If not, [`Dialect::narrow`] leaves every value as it is.
+    fn narrows(&self) -> bool {
+        true
     }
 
     fn bind(&self, sql: &mut Sql, value: Value, column: Option<&Column>);
@@ -170,6 +179,17 @@ pub trait Dialect: Send + Sync {
     }
 
     fn insert(&'static self, table: &Table, columns: &[Column], rows: &[&[Value]], on_conflict: OnConflict) -> Sql;
+
+    /// Inserts rows in a way that is much quicker than an upsert. Returns false, with nothing written, where there is none.
+    async fn load(
+        &self,
+        _session: &mut Session,
+        _table: &Table,
+        _columns: &[Column],
+        _rows: &[&[Value]],
+    ) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Whether [`OnConflict::Update`] on these columns touches only the row that has them.
     fn can_upsert(&self, table: &Table, key: &[Column]) -> bool {

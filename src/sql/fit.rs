@@ -25,6 +25,16 @@ pub fn fit(dialect: &dyn Dialect, value: Value, from: &Type, column: &Column) ->
     fitted.map_err(|reason| format!("column {:?} ({}) {reason}", column.name, column.kind.sql))
 }
 
+/// The same. Most values need no change, and are then not moved.
+#[inline]
+pub fn fit_in_place(dialect: &dyn Dialect, value: &mut Value, from: &Type, column: &Column) -> Result<(), String> {
+    let ty = &column.kind.ty;
+    if *ty == Type::Json || dialect.narrows() || !is_of_type(value, ty) || check_limits(value, column).is_err() {
+        *value = fit(dialect, std::mem::take(value), from, column)?;
+    }
+    Ok(())
+}
+
 /// One table's value, made ready to be compared with another table's `column`.
 /// What that column cannot hold equals none of its values, and neither does null.
 pub fn fit_for_join(dialect: &dyn Dialect, value: &Value, column: &Column) -> Value {
@@ -58,26 +68,35 @@ pub fn retype(value: Value, to: &Type) -> Value {
     }
 }
 
+fn is_of_type(value: &Value, ty: &Type) -> bool {
+    match (value, ty) {
+        (Value::Null, _)
+        | (Value::Boolean(_), Type::Boolean)
+        | (Value::Int(_), Type::Int64)
+        | (Value::Float32(_), Type::Float32)
+        | (Value::Float64(_), Type::Float64)
+        | (Value::Text(_), Type::Text | Type::Json)
+        | (Value::Bytes(_), Type::Bytes)
+        | (Value::Date(_), Type::Date)
+        | (Value::Time(_), Type::Time)
+        | (Value::Timestamp(_), Type::Timestamp)
+        | (Value::Instant(_), Type::Instant) => true,
+        (Value::Int(number), Type::Int32) => i32::try_from(*number).is_ok(),
+        (Value::Decimal(number), Type::Decimal { precision, scale }) => {
+            number.fractional_digit_count() == i64::from(*scale) && number.digits() <= u64::from(*precision)
+        }
+        _ => false,
+    }
+}
+
 /// The same value in type `to`, or the value back.
 pub(super) fn convert(value: Value, to: &Type) -> Result<Value, Value> {
+    if *to == Type::Any || is_of_type(&value, to) {
+        return Ok(value);
+    }
     match (value, to) {
-        (value @ Value::Null, _)
-        | (value, Type::Any)
-        | (value @ Value::Boolean(_), Type::Boolean)
-        | (value @ Value::Int(_), Type::Int64)
-        | (value @ Value::Float32(_), Type::Float32)
-        | (value @ Value::Float64(_), Type::Float64)
-        | (value @ Value::Text(_), Type::Text | Type::Json)
-        | (value @ Value::Bytes(_), Type::Bytes)
-        | (value @ Value::Date(_), Type::Date)
-        | (value @ Value::Time(_), Type::Time) => Ok(value),
         (Value::Timestamp(micros) | Value::Instant(micros), Type::Timestamp) => Ok(Value::Timestamp(micros)),
         (Value::Timestamp(micros) | Value::Instant(micros), Type::Instant) => Ok(Value::Instant(micros)),
-        (Value::Decimal(number), Type::Decimal { precision, scale })
-            if number.fractional_digit_count() == i64::from(*scale) && number.digits() <= u64::from(*precision) =>
-        {
-            Ok(Value::Decimal(number))
-        }
         (Value::Text(text), Type::Bytes) => Ok(Value::Bytes(text.into_bytes())),
         (Value::Bytes(bytes), Type::Text | Type::Json) => {
             String::from_utf8(bytes).map(Value::Text).map_err(|error| Value::Bytes(error.into_bytes()))

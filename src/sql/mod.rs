@@ -31,7 +31,7 @@ pub use children::{Child, read_children};
 pub use condition::Condition;
 pub use database::Database;
 pub use dialect::{Alerts, Dialect, Lexicon, OnConflict, Purpose};
-pub use fit::{fit, fit_for_join, fit_note, retype};
+pub use fit::{fit, fit_for_join, fit_in_place, fit_note, retype};
 pub use like::is_like;
 pub use names::{Identifier, TableName, TableRef, shorten};
 pub use publishing::{Opcode, PublishingLayout, Settlement, Status, adb};

@@ -65,6 +65,25 @@ pub async fn upsert(
     insert(session, table, columns, &having(false), OnConflict::Fail).await
 }
 
+/// The same, for rows that are expected to be new. It may fail with a conflict if one is not.
+pub async fn upsert_new(
+    session: &mut Session,
+    table: &Table,
+    columns: &[Column],
+    key_len: usize,
+    rows: &[&[Value]],
+) -> Result<()> {
+    // Only an index that is checked at once tells of a row that is there.
+    let mut loads = session.dialect.can_upsert(table, &columns[..key_len]);
+    for chunk in chunks(session, columns.len(), rows) {
+        loads = loads && session.dialect.load(session, table, columns, chunk).await?;
+        if !loads {
+            upsert(session, table, columns, key_len, chunk).await?;
+        }
+    }
+    Ok(())
+}
+
 /// The first `key_len` columns are the key, and no two rows have the same one.
 pub async fn update(
     session: &mut Session,
@@ -239,7 +258,7 @@ pub fn end_page<'a>(sql: &'a mut Sql, order: &[Column], cursor: &[Stored], limit
 /// Gives each value of a row that was just read its column's type.
 pub fn conform(session: &Session, row: &mut [Value], columns: &[Column]) -> Result<()> {
     for (value, column) in row.iter_mut().zip(columns) {
-        *value = session.dialect.conform(std::mem::take(value), &column.kind)?;
+        session.dialect.conform_in_place(value, &column.kind)?;
     }
     Ok(())
 }

@@ -1,6 +1,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
 
 use super::{Dialect, Sql, Table, TableName, TableRef};
 use crate::connector::{Error, Fault, Result};
@@ -19,6 +21,11 @@ pub trait Driver: Send {
     async fn execute(&mut self, sql: Sql) -> Result<u64>;
 
     async fn fetch(&mut self, sql: Sql, rows: &mut Rows) -> Result<()>;
+
+    /// Runs a statement that reads `data` from the connection.
+    async fn copy(&mut self, _statement: &str, _data: &[u8]) -> Result<()> {
+        Err(Fault::Unknown.error("this database has no COPY"))
+    }
 
     fn most_row_bytes(&self) -> usize {
         // PostgreSQL and SQLite both stop at about a gigabyte.
@@ -77,6 +84,10 @@ impl Session {
         within(self.deadline, self.driver.execute(sql)).await
     }
 
+    pub(super) async fn copy(&mut self, statement: &str, data: &[u8]) -> Result<()> {
+        within(self.deadline, self.driver.copy(statement, data)).await
+    }
+
     pub async fn query(&mut self, sql: Sql) -> Result<Vec<Vec<Value>>> {
         Ok(self.query_up_to(sql, usize::MAX).await?.rows)
     }
@@ -84,7 +95,8 @@ impl Session {
     /// Keeps rows until they weigh `budget` bytes.
     pub async fn query_up_to(&mut self, sql: Sql, budget: usize) -> Result<Rows> {
         let mut rows = Rows { rows: Vec::new(), weight: 0, cut: false, budget };
-        within(self.deadline, self.driver.fetch(sql, &mut rows)).await?;
+        // The drivers would enter and leave the task's span for each row.
+        within(self.deadline, self.driver.fetch(sql, &mut rows).with_subscriber(Dispatch::none())).await?;
         Ok(rows)
     }
 

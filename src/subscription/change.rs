@@ -7,8 +7,8 @@ use super::plan::{Plan, Source, TablePlan};
 use super::planner::Planned;
 use super::settings::{Config, InsertMode};
 use crate::connector::{Decoded, Error, Fault, Partition, SinkRecord};
-use crate::record::Value;
-use crate::sql::{Opcode, fit};
+use crate::record::{Header, Op, Value};
+use crate::sql::{Opcode, fit_in_place};
 
 /// A row's values in the order of its plan's columns, and the rows of each of its plan's children.
 #[derive(Clone)]
@@ -48,12 +48,15 @@ pub struct Change {
     lone_key: Option<Vec<Value>>,
     /// Its id, if it is a dead letter that is being replayed.
     pub letter: Option<i64>,
+    /// Whether its source says that the row is new. The target may have it all the same.
+    pub is_new: bool,
 }
 
 impl Change {
     pub fn prepare(config: &Config, partition: &Partition, record: SinkRecord, planned: Planned) -> Self {
         let mut change = Self {
             partition: partition.clone(),
+            is_new: Header::last(&record.headers, Op::HEADER).is_some_and(is_of_new_row),
             record,
             plan: None,
             image: None,
@@ -118,6 +121,10 @@ impl Change {
         let op = if op == Opcode::Upsert && plan.key_len == 0 { Opcode::Insert } else { op };
         maker.image(plan, op, fields, None).map(Some)
     }
+}
+
+fn is_of_new_row(op: &[u8]) -> bool {
+    [Op::Insert, Op::Read].iter().any(|new| new.name().as_bytes() == op)
 }
 
 /// Why a record does not fit its tables.
@@ -203,8 +210,12 @@ impl Maker<'_> {
         }
         let width = if op == Opcode::Delete { plan.key_len } else { plan.columns.len() };
         for (column, (source, ty)) in plan.columns.iter().zip(&plan.sources).take(width) {
-            let value = self.value_of(*source, fields, parent.unwrap_or_default());
-            values.push(fit(dialect, value, ty, column).map_err(|reason| format!("{table}: {reason}"))?);
+            let place = values.len();
+            values.push(self.value_of(*source, fields, parent.unwrap_or_default()));
+            if let Err(reason) = fit_in_place(dialect, &mut values[place], ty, column) {
+                values.pop();
+                return Err(format!("{table}: {reason}"));
+            }
         }
         if let Some(place) = values[..plan.key_len].iter().position(Value::is_null).filter(|_| needs_key) {
             return Err(format!("the key column {:?} is null, so the record names no row", plan.columns[place].name));

@@ -40,16 +40,21 @@ impl From<Error> for Setback {
 #[async_trait]
 pub trait Transactor: Send {
     /// One transaction, which a setback leaves open.
-    async fn attempt(&mut self, changes: &[Change]) -> Result<(), Setback>;
+    async fn attempt(&mut self, changes: &[&Change]) -> Result<(), Setback>;
 
     async fn roll_back(&mut self, after: &Error) -> Result<()>;
 }
 
 /// Commits `changes` in order. A part that is refused is halved until the record at fault stands alone.
-pub async fn commit_in_parts(transactor: &mut impl Transactor, changes: &mut [Change]) -> Result<()> {
-    let mut parts = vec![changes];
+pub async fn commit_in_parts(
+    transactor: &mut impl Transactor,
+    changes: impl Iterator<Item = &mut Change>,
+) -> Result<()> {
+    let mut changes: Vec<&mut Change> = changes.collect();
+    let mut parts = vec![&mut changes[..]];
     while let Some(part) = parts.pop() {
-        let (error, suspects) = match attempt_patiently(transactor, part).await {
+        let shown: Vec<&Change> = part.iter().map(|change| &**change).collect();
+        let (error, suspects) = match attempt_patiently(transactor, &shown).await {
             Ok(()) => continue,
             Err(Setback::Other(error)) => return Err(error),
             Err(Setback::Rows(error, suspects)) => (error, suspects),
@@ -70,7 +75,7 @@ pub async fn commit_in_parts(transactor: &mut impl Transactor, changes: &mut [Ch
 }
 
 /// The loser of a deadlock tries again at once, which is cheaper than a new task.
-pub async fn attempt_patiently(transactor: &mut impl Transactor, changes: &[Change]) -> Result<(), Setback> {
+pub async fn attempt_patiently(transactor: &mut impl Transactor, changes: &[&Change]) -> Result<(), Setback> {
     for _ in 0..DEADLOCK_RETRIES {
         match transactor.attempt(changes).await {
             Err(Setback::Other(error)) if error.fault == Fault::Contention => transactor.roll_back(&error).await?,

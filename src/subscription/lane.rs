@@ -1,6 +1,6 @@
 //! One connection that applies its share of the keys, in order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,15 +12,14 @@ use super::commit::{Setback, Transactor, commit_in_parts};
 use super::guards::Guards;
 use super::letters::Keeping;
 use super::offsets::{self, Move, Offsets, Place, lock_lanes};
-use super::planner::Planned;
 use super::shared::Shared;
 use super::sift::Sifter;
-use crate::connector::{Error, Fault, Result, SinkRecord};
+use crate::connector::{Error, Fault, Result};
 use crate::sql::{Opcode, Session};
 
 pub enum Message {
     /// The permit is their share of the queue's memory.
-    Records(Vec<(SinkRecord, Planned)>, OwnedSemaphorePermit),
+    Records(Vec<Change>, OwnedSemaphorePermit),
     /// Commit what is waiting, without waiting for more.
     Hurry,
 }
@@ -42,14 +41,16 @@ pub struct Lane {
     pub next: Vec<Place>,
     /// How many records it has committed.
     pub done: watch::Sender<u64>,
+    /// Takes committed changes back to the thread that made them.
+    pub spent: mpsc::UnboundedSender<Vec<Change>>,
 }
 
 impl Lane {
     /// Commits when a batch is full, or when its first record has waited out the timeout and no more are at hand.
     pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Message>) -> Result<()> {
         let timeout = self.shared.config.settings.commit_timeout;
-        let mut waiting: Vec<Change> = Vec::new();
-        let mut permits = Vec::new();
+        // They stay where they came: one list of them all would be copied as it grew.
+        let (mut waiting, mut count) = (VecDeque::<(Vec<Change>, OwnedSemaphorePermit)>::new(), 0);
         let mut deadline = Instant::now();
         loop {
             let message = match inbox.try_recv() {
@@ -61,28 +62,30 @@ impl Lane {
             let least = match message {
                 None => return Ok(()),
                 Some(Message::Hurry) => 1,
-                Some(Message::Records(records, permit)) => {
+                Some(Message::Records(changes, permit)) => {
                     if waiting.is_empty() {
                         deadline = Instant::now() + timeout;
                     }
-                    waiting.extend(records.into_iter().map(|(record, planned)| {
-                        let partition = &self.common.offsets.claims[record.claim].partition;
-                        Change::prepare(&self.shared.config, partition, record, planned)
-                    }));
-                    permits.push(permit);
+                    count += changes.len();
+                    waiting.push_back((changes, permit));
                     self.common.guards.batch_size()
                 }
             };
-            while waiting.len() >= least {
-                let size = waiting.len().min(self.common.guards.batch_size());
-                commit_in_parts(&mut self, &mut waiting[..size]).await.inspect_err(|error| {
+            while count >= least {
+                let size = count.min(self.common.guards.batch_size());
+                let batch = waiting.iter_mut().flat_map(|(changes, _)| changes).take(size);
+                commit_in_parts(&mut self, batch).await.inspect_err(|error| {
                     if error.fault == Fault::Timeout {
                         self.common.guards.timed_out(size);
                     }
                 })?;
-                waiting.drain(..size);
-                // What is left came with the last message.
-                permits.drain(..permits.len() - usize::from(!waiting.is_empty()));
+                count -= size;
+                let mut left = size;
+                while let Some((changes, _permit)) = waiting.pop_front_if(|(changes, _)| changes.len() <= left) {
+                    left -= changes.len();
+                    drop(self.spent.send(changes));
+                }
+                waiting.iter_mut().take(1).for_each(|(changes, _)| drop(changes.drain(..left)));
                 deadline = Instant::now() + timeout;
             }
         }
@@ -103,12 +106,13 @@ impl Lane {
 #[async_trait]
 impl Transactor for Lane {
     /// The offsets come first, so that a fenced task stops before it writes, and a replay waits its turn.
-    async fn attempt(&mut self, changes: &[Change]) -> Result<(), Setback> {
-        let (changes, began): (Vec<&Change>, _) = (changes.iter().collect(), Instant::now());
-        let is_alone = self.must_write_alone(&changes);
-        let Self { shared, common, session, sifter, id, next, done } = self;
-        let ends: BTreeMap<usize, Place> =
-            changes.iter().map(|change| (change.record.claim, Place::after(&change.record))).collect();
+    async fn attempt(&mut self, changes: &[&Change]) -> Result<(), Setback> {
+        let (began, is_alone) = (Instant::now(), self.must_write_alone(changes));
+        let Self { shared, common, session, sifter, id, next, done, .. } = self;
+        let mut ends = BTreeMap::new();
+        for run in changes.chunk_by(|one, next| one.record.claim == next.record.claim) {
+            ends.extend(run.last().map(|last| (last.record.claim, Place::after(&last.record))));
+        }
         let moves: Vec<Move> = ends.into_iter().map(|(claim, to)| Move { claim, from: next[claim], to }).collect();
         session.begin().await?;
         if is_alone {
@@ -116,18 +120,18 @@ impl Transactor for Lane {
         }
         common.offsets.move_lane(session, *id, &moves).await?;
 
-        let mut gate = common.keeping.gate(session, &changes).await?;
+        let mut gate = common.keeping.gate(session, changes).await?;
         session.dialect.capture().flag_applying(session, true).await?;
-        let fates = sifter.sift(session, &shared.config, &mut gate, &changes).await?;
+        let fates = sifter.sift(session, &shared.config, &mut gate, changes).await?;
         common.guards.admit(&fates).map_err(Setback::unkept)?;
-        let for_topic = common.keeping.keep(session, &changes, &fates, &gate).await.map_err(Setback::unkept)?;
-        let replies = shared.finish(session, &changes, &fates).await?;
+        let for_topic = common.keeping.keep(session, changes, &fates, &gate).await.map_err(Setback::unkept)?;
+        let replies = shared.finish(session, changes, &fates).await?;
         common.keeping.send(&for_topic).await.map_err(Setback::unkept)?;
         shared.commit(session, &fates, replies).await?;
 
         moves.iter().for_each(|moved| next[moved.claim] = moved.to);
         common.guards.committed(&fates);
-        common.keeping.committed(&changes, &fates);
+        common.keeping.committed(changes, &fates);
         shared.count(&fates);
         shared.report.committed(began.elapsed());
         done.send_modify(|done| *done += changes.len() as u64);

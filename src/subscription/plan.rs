@@ -90,6 +90,7 @@ impl TablePlan {
 }
 
 /// The state of the catalog that a plan was made from.
+#[derive(PartialEq)]
 pub struct CatalogMark {
     tables: Vec<TableName>,
     fingerprint: String,
@@ -98,6 +99,10 @@ pub struct CatalogMark {
 impl CatalogMark {
     pub async fn take(session: &mut Session, tables: Vec<TableName>) -> Result<Self> {
         Ok(Self { fingerprint: session.dialect.fingerprint(session, &tables).await?, tables })
+    }
+
+    pub fn tables(&self) -> &[TableName] {
+        &self.tables
     }
 
     pub async fn holds(&self, session: &mut Session) -> Result<bool> {

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::fast::RandomState;
+
 use super::letters::typed;
 use super::plan::{CatalogMark, Plan, TablePlan};
 use super::settings::Config;
 use super::target;
 use crate::connector::{Class, Decoded, Result};
 use crate::record::{Field, Schema, Value};
-use crate::sql::Session;
+use crate::sql::{Session, TableName};
 
 const CATALOG_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const MOST_PLANS_PER_TOPIC: usize = 200;
@@ -46,13 +48,15 @@ impl Kind {
 
 pub struct Planner {
     config: Arc<Config>,
-    by_topic: HashMap<Arc<str>, Vec<(Kind, Kind, Planned)>>,
+    by_topic: HashMap<Arc<str>, Vec<(Kind, Kind, Planned)>, RandomState>,
     checked: Instant,
+    /// Of all the plans' tables, from just before each plan last held.
+    all_held: Option<CatalogMark>,
 }
 
 impl Planner {
     pub fn new(config: Arc<Config>) -> Self {
-        Self { config, by_topic: HashMap::new(), checked: Instant::now() }
+        Self { config, by_topic: HashMap::default(), checked: Instant::now(), all_held: None }
     }
 
     pub fn known(&self, topic: &str, record: &Decoded) -> Option<Planned> {
@@ -74,8 +78,10 @@ impl Planner {
             planned => planned,
         };
         if !record.value.is_null() {
-            self.forget_outdated(session).await?;
+            let altered = planned.as_ref().ok().and_then(Option::as_ref).map(|plan| plan.catalog.tables());
+            self.forget_outdated(session, altered).await?;
         }
+        self.all_held = None;
         let plans = self.by_topic.entry(topic.clone()).or_default();
         if plans.len() >= MOST_PLANS_PER_TOPIC {
             plans.clear();
@@ -98,11 +104,13 @@ impl Planner {
     }
 
     /// A new plan may have altered a table, or created one that a tombstone's plan goes without.
-    async fn forget_outdated(&mut self, session: &mut Session) -> Result<()> {
+    /// `altered` are its tables, if they are known.
+    async fn forget_outdated(&mut self, session: &mut Session, altered: Option<&[TableName]>) -> Result<()> {
         for plans in self.by_topic.values_mut() {
             plans.retain(|(_, value, _)| !matches!(value, Kind::Null));
             for entry in std::mem::take(plans) {
                 if let (.., Ok(Some(plan))) = &entry
+                    && altered.is_none_or(|altered| plan.catalog.tables().iter().any(|table| altered.contains(table)))
                     && !plan.catalog.holds(session).await?
                 {
                     continue;
@@ -115,11 +123,19 @@ impl Planner {
 
     /// A column that has become narrower would round what an old plan lets through.
     pub async fn check_if_due(&mut self, session: &mut Session) -> Result<()> {
-        if self.checked.elapsed() >= CATALOG_CHECK_INTERVAL {
-            self.checked = Instant::now();
-            for plan in self.by_topic.values().flatten().filter_map(|(.., planned)| planned.as_ref().ok()?.as_ref()) {
+        let plans = self.by_topic.values().flatten().filter_map(|(.., planned)| planned.as_ref().ok()?.as_ref());
+        if self.checked.elapsed() < CATALOG_CHECK_INTERVAL || plans.clone().next().is_none() {
+            return Ok(());
+        }
+        self.checked = Instant::now();
+        // One query for all, however many there are.
+        let all =
+            CatalogMark::take(session, plans.clone().flat_map(|plan| plan.catalog.tables()).cloned().collect()).await?;
+        if self.all_held.as_ref() != Some(&all) {
+            for plan in plans {
                 plan.catalog.check(session).await?;
             }
+            self.all_held = Some(all);
         }
         Ok(())
     }

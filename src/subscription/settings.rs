@@ -68,7 +68,7 @@ settings! {
         /// Records with a key of their own always keep its order.
         "serial" serial: bool = "true",
         /// The most memory that a task's waiting records take. When it is used up, fetching pauses.
-        "queue.max.bytes" queue_bytes: NonZeroUsize = "33554432",
+        "queue.max.bytes" queue_bytes: NonZeroUsize = "16777216",
         /// The most records in one SQL transaction; 0 means 1.
         "batch.commit.size" commit_size: usize = "10000",
         /// How long a lane waits for a batch to fill. With 0, it commits as soon as nothing is waiting.

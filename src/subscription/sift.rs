@@ -4,15 +4,21 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::apply::{Entry, Outcome, apply};
 use super::change::{Change, Image};
 use super::commit::Setback;
 use super::letters::Gate;
 use super::settings::Config;
-use crate::connector::{Class, Error, Result};
+use crate::connector::{Class, Error, Fault, Result};
 use crate::record::Value;
 use crate::sql::Session;
+
+/// For fewer rows, loading them saves less than its extra round trips cost.
+const ROWS_WORTH_LOADING: usize = 250;
+/// Each conflict wastes a statement, and leaves an error in the server's log.
+const PAUSE_AFTER_CONFLICT: Duration = Duration::from_secs(60);
 
 /// What became of a change.
 #[derive(Clone, Debug)]
@@ -36,11 +42,13 @@ pub struct Sifter {
     stride: usize,
     /// Whether a change that meets a setup error fails by itself, as one of a replay does.
     blames_setup: bool,
+    /// Until then, rows that their source calls new are not taken to be new to the target.
+    doubts_until: Instant,
 }
 
 impl Sifter {
     pub fn for_lane() -> Self {
-        Self { stride: usize::MAX, blames_setup: false }
+        Self { stride: usize::MAX, blames_setup: false, doubts_until: Instant::now() }
     }
 
     pub fn for_replay() -> Self {
@@ -73,7 +81,10 @@ impl Sifter {
             if !std::mem::replace(&mut is_marked_here, false) {
                 session.mark(true).await?;
             }
-            let error = match apply(session, config, &entries).await {
+            let expects_new = entries.len() >= ROWS_WORTH_LOADING
+                && Instant::now() >= self.doubts_until
+                && admitted.iter().all(|index| changes[*index].is_new);
+            let error = match apply(session, config, &entries, expects_new).await {
                 Ok(outcomes) => {
                     admitted.into_iter().zip(outcomes).for_each(|(index, outcome)| fates[index] = Fate::Done(outcome));
                     if search.is_none() {
@@ -93,6 +104,10 @@ impl Sifter {
             is_marked_here = true;
             gate.rewind(before);
             fates.truncate(start);
+            if expects_new && error.fault == Fault::Conflict {
+                self.doubts_until = Instant::now() + PAUSE_AFTER_CONFLICT;
+                continue;
+            }
             let [only] = admitted[..] else {
                 // A wrong guess is not followed by another, so that the search stays short.
                 let guess = search.is_none().then(|| quoted_by(&error, changes, &admitted)).flatten();

@@ -9,6 +9,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
+use super::change::Change;
 use super::guards::Guards;
 use super::keys;
 use super::lane::{Common, Lane, Message};
@@ -26,10 +27,28 @@ const PING_INTERVAL: Duration = Duration::from_secs(2);
 
 struct LaneHandle {
     inbox: mpsc::UnboundedSender<Message>,
-    /// Records dealt to it that have not been sent yet.
-    dealt: Vec<(SinkRecord, Planned)>,
+    /// Changes dealt to it that have not been sent yet, and their weight.
+    dealt: Vec<Change>,
+    weight: usize,
     sent: u64,
     done: watch::Receiver<u64>,
+}
+
+/// Changes that are committed. Freeing a few before each few are made lets the new ones have memory that is still in
+/// this core's cache, which a lane's freeing them does not.
+struct Spent {
+    returned: mpsc::UnboundedReceiver<Vec<Change>>,
+    at_hand: std::vec::IntoIter<Change>,
+}
+
+impl Spent {
+    fn free(&mut self, mut count: usize) {
+        loop {
+            count -= self.at_hand.by_ref().take(count).count();
+            let Some(more) = (count > 0).then(|| self.returned.try_recv().ok()).flatten() else { return };
+            self.at_hand = more.into_iter();
+        }
+    }
 }
 
 /// The positions become the floors once each lane has committed this many records.
@@ -53,6 +72,7 @@ pub struct Task {
     lanes: Vec<LaneHandle>,
     running: JoinSet<Result<()>>,
     memory: Arc<Semaphore>,
+    spent: Spent,
     milestones: VecDeque<Milestone>,
     floors: Vec<i64>,
     pinged: Instant,
@@ -75,7 +95,7 @@ impl Task {
         let keeper = ledger.map(|ledger| Keeper::new(&shared, ledger));
         let common = Arc::new(Common { guards: guards.clone(), offsets, keeping });
 
-        let (mut lanes, mut running) = (Vec::new(), JoinSet::new());
+        let (mut lanes, mut running, (spent, returned)) = (Vec::new(), JoinSet::new(), mpsc::unbounded_channel());
         if let Some(replies) = shared.replies.clone().filter(|replies| replies.has_outbox()) {
             running.spawn(replies.empty_outbox(shared.connect().await?, claims.to_vec()).in_current_span());
         }
@@ -90,9 +110,10 @@ impl Task {
                 id,
                 next,
                 done: report,
+                spent: spent.clone(),
             };
             running.spawn(lane.run(messages).in_current_span());
-            lanes.push(LaneHandle { inbox, dealt: Vec::new(), sent: 0, done });
+            lanes.push(LaneHandle { inbox, dealt: Vec::new(), weight: 0, sent: 0, done });
         }
         let mut unproven_topics: Vec<Arc<str>> = claims.iter().map(|claim| claim.partition.topic.clone()).collect();
         unproven_topics.dedup();
@@ -116,6 +137,7 @@ impl Task {
             lanes,
             running,
             memory: Arc::new(Semaphore::new(config.settings.queue_bytes.get())),
+            spent: Spent { returned, at_hand: Vec::new().into_iter() },
             milestones: VecDeque::new(),
             pinged: Instant::now(),
         })
@@ -150,11 +172,11 @@ impl Task {
         {
             self.flush().await?;
         }
-        let topic =
-            decoded.routed_to.as_ref().unwrap_or(&self.common.offsets.claims[record.claim].partition.topic).clone();
-        if let Some(planned) = self.planner.known(&topic, decoded) {
+        let topic = decoded.routed_to.as_ref().unwrap_or(&self.common.offsets.claims[record.claim].partition.topic);
+        if let Some(planned) = self.planner.known(topic, decoded) {
             return Ok(planned);
         }
+        let topic = topic.clone();
         if !decoded.value.is_null() {
             self.flush().await?;
         }
@@ -168,11 +190,8 @@ impl Task {
             if records.is_empty() {
                 continue;
             }
-            let weight = records
-                .iter()
-                .map(|(record, _)| record.weight())
-                .sum::<usize>()
-                .min(self.shared.config.settings.queue_bytes.get());
+            let weight =
+                std::mem::take(&mut self.lanes[index].weight).min(self.shared.config.settings.queue_bytes.get());
             if self.memory.available_permits() < weight && !self.shared.config.settings.commit_timeout.is_zero() {
                 self.hurry();
             }
@@ -196,15 +215,20 @@ impl Task {
 impl Sink for Task {
     async fn put(&mut self, batch: SinkBatch) -> Result<()> {
         self.check_topics_have_keys(&batch.records)?;
+        let count = batch.records.len();
+        self.lanes.iter_mut().for_each(|lane| lane.dealt.reserve(count * 9 / 8 / self.shared.layout.lanes().count()));
         for record in batch.records {
             let partition = self.common.offsets.claims[record.claim].partition.number;
             if !self.taken[record.claim].is_applied(&record, partition) {
                 let planned = self.plan(&record).await?;
                 let lane = self.shared.layout.lane_of(&record, partition).unwrap_or(0) as usize;
-                self.lanes[lane].dealt.push((record, planned));
+                let (lane, claim) = (&mut self.lanes[lane], &self.common.offsets.claims[record.claim]);
+                lane.weight += record.weight() + size_of::<Change>() - size_of::<SinkRecord>();
+                lane.dealt.push(Change::prepare(&self.shared.config, &claim.partition, record, planned));
             }
         }
         self.send_dealt().await?;
+        self.spent.free(count);
         self.milestones.push_back(Milestone {
             sent: self.lanes.iter().map(|lane| lane.sent).collect(),
             positions: batch.positions,
@@ -229,6 +253,7 @@ impl Sink for Task {
         if let Some(ended) = self.running.try_join_next() {
             return Err(ended?.err().unwrap_or_else(lane_gone));
         }
+        self.spent.free(usize::MAX);
         let is_reached = |milestone: &mut Milestone| {
             self.lanes.iter().zip(&milestone.sent).all(|(lane, sent)| *lane.done.borrow() >= *sent)
         };

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::{Definition, Services};
-use crate::connector::{Class, Decoded, Error, Fault, Result, SinkRecord};
+use crate::connector::{Class, Decoded, Fault, Result, SinkRecord};
 use crate::convert::{Allowance, Converter};
 use crate::kafka::group::Fetched;
 use crate::record::group::{self, Unpacked};
@@ -30,62 +30,71 @@ impl Decoder {
 
     /// Adds what `fetched` holds to `records`, but for what a transform drops. Fails only where the record is not at fault.
     pub async fn decode(&mut self, topic: &Arc<str>, fetched: Fetched, records: &mut Vec<SinkRecord>) -> Result<()> {
-        let partition_number = fetched.partition_number;
-        let mut record = self.convert(fetched).await?;
-        let Some(members) = record.decoded.as_mut().ok().and_then(|decoded| group::unpack(&mut decoded.value)) else {
-            records.extend(self.finish(topic, partition_number, record));
+        let Fetched { partition: claim, partition_number, offset, timestamp_ms, key, value, headers } = fetched;
+        let unread = |key, value, headers, member| SinkRecord {
+            claim,
+            offset,
+            member,
+            timestamp_ms,
+            key,
+            value,
+            headers,
+            decoded: Ok(Decoded::default()),
+        };
+        // It is decoded where it will stay, since it is too large to move cheaply.
+        let first = records.len();
+        records.push(unread(key, value, headers, None));
+        self.convert(&mut records[first]).await?;
+        let Some(members) = records[first].decoded.as_mut().ok().and_then(|decoded| group::unpack(&mut decoded.value))
+        else {
+            if self.finish(topic, partition_number, &mut records[first]) == Fate::Dropped {
+                records.pop();
+            }
             return Ok(());
         };
-        let SinkRecord { claim: partition, offset, timestamp_ms, .. } = record;
-        let (first, mut allowance) = (records.len(), Allowance::for_bytes(record.value.as_ref().map_or(0, Vec::len)));
+        let whole = records.remove(first);
+        let mut allowance = Allowance::for_bytes(whole.value.as_ref().map_or(0, Vec::len));
         for (number, Unpacked { key, value, headers }) in (0..).zip(members) {
-            let fetched = Fetched { partition, partition_number, offset, timestamp_ms, key, value, headers };
-            let member = SinkRecord { member: Some(number), ..self.convert(fetched).await? };
+            let mut member = unread(key, value, headers.into(), Some(number));
+            self.convert(&mut member).await?;
             if let Err(reason) = allowance.spend(member.weight()) {
                 records.truncate(first);
                 let too_large = Fault::Undecodable.error(format!("the group is too large: {reason}"));
-                records.push(SinkRecord { decoded: Err(too_large), ..record });
+                records.push(SinkRecord { decoded: Err(too_large), ..whole });
                 break;
             }
-            records.extend(self.finish(topic, partition_number, member));
+            if self.finish(topic, partition_number, &mut member) == Fate::Kept {
+                records.push(member);
+            }
         }
         Ok(())
     }
 
-    async fn convert(
-        &mut self,
-        Fetched { partition, offset, timestamp_ms, key, value, headers, .. }: Fetched,
-    ) -> Result<SinkRecord> {
+    async fn convert(&mut self, SinkRecord { key, value, headers, decoded, .. }: &mut SinkRecord) -> Result<()> {
+        let Ok(parts) = decoded else { return Ok(()) };
         let decode = async {
-            let mut decoded = Decoded {
-                value: self.values.decode(value.as_deref(), &headers).await?,
-                key: self.keys.decode(key.as_deref(), &headers).await?,
-                routed_to: None,
-            };
-            if let Some(exact) = Header::last(&headers, verbatim::HEADER) {
-                verbatim::restore(exact, &mut decoded.key, &mut decoded.value)
-                    .map_err(|reason| Fault::Undecodable.error(reason))?;
-            }
-            Ok::<_, Error>(decoded)
+            parts.value.fill(self.values.decode(value.as_deref(), headers).await?);
+            parts.key.fill(self.keys.decode(key.as_deref(), headers).await?);
+            let Some(exact) = Header::last(headers, verbatim::HEADER) else { return Ok(()) };
+            verbatim::restore(exact, &mut parts.key, &mut parts.value)
+                .map_err(|reason| Fault::Undecodable.error(reason))
         };
         match decode.await {
-            Err(error) if error.class() != Class::Record => Err(error),
-            decoded => {
-                Ok(SinkRecord { claim: partition, offset, member: None, timestamp_ms, key, value, headers, decoded })
-            }
+            Err(error) if error.class() == Class::Record => *decoded = Err(error),
+            outcome => outcome?,
         }
+        Ok(())
     }
 
-    /// Nothing if a transform drops the record.
-    fn finish(&mut self, topic: &Arc<str>, partition: i32, mut record: SinkRecord) -> Option<SinkRecord> {
-        let outcome = self.transform(topic, partition, &mut record).and_then(|fate| match fate {
-            Fate::Kept => self.open_envelope(&mut record).map(|()| fate),
+    fn finish(&mut self, topic: &Arc<str>, partition: i32, record: &mut SinkRecord) -> Fate {
+        let outcome = self.transform(topic, partition, record).and_then(|fate| match fate {
+            Fate::Kept => self.open_envelope(record).map(|()| fate),
             Fate::Dropped => Ok(fate),
         });
-        match outcome {
-            Ok(fate) => (fate == Fate::Kept).then_some(record),
-            Err(reason) => Some(SinkRecord { decoded: Err(Fault::BadValue.error(reason)), ..record }),
-        }
+        outcome.unwrap_or_else(|reason| {
+            record.decoded = Err(Fault::BadValue.error(reason));
+            Fate::Kept
+        })
     }
 
     fn transform(&mut self, topic: &Arc<str>, partition: i32, record: &mut SinkRecord) -> Result<Fate, String> {
@@ -96,7 +105,7 @@ impl Decoder {
             topic: topic.clone(),
             key: std::mem::take(&mut decoded.key).into(),
             value: std::mem::take(&mut decoded.value).into(),
-            headers: record.headers.clone(),
+            headers: record.headers.to_vec(),
             op: None,
             partition: Some(partition),
             offset: Some(record.offset),
@@ -121,8 +130,8 @@ impl Decoder {
     }
 }
 
-fn note_op(headers: &mut Vec<Header>, op: &[u8]) {
+fn note_op(headers: &mut Arc<[Header]>, op: &[u8]) {
     if Header::last(headers, Op::HEADER).is_none() {
-        headers.push(Header::new(Op::HEADER, op));
+        *headers = headers.iter().cloned().chain([Header::new(Op::HEADER, op)]).collect();
     }
 }

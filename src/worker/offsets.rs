@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use serde_json::{Value as Json, json};
 
-use crate::connector::{Offset, Result};
+use crate::connector::{Offset, Partition, Result};
 use crate::kafka::{Horizon, Log, Outgoing, TransactionalProducer};
 
 pub struct OffsetStore {
@@ -36,8 +36,8 @@ impl OffsetStore {
         Ok(offsets)
     }
 
-    /// Adds the offset to the producer's open transaction. A null value removes it.
-    pub fn write(&self, producer: &mut TransactionalProducer, connector: &str, offset: &Offset) -> Result<()> {
+    /// Adds the offset to the producer's open transaction. A null value removes it. Returns where it goes.
+    pub fn write(&self, producer: &mut TransactionalProducer, connector: &str, offset: &Offset) -> Result<Partition> {
         self.log.check_writable()?;
         // One that was set through the API may have its members in another order, and must not get a second key.
         let stored = self
@@ -53,6 +53,7 @@ impl OffsetStore {
             key: Some(key.as_bytes()),
             value: value.as_deref(),
             headers: &[],
-        })
+        })?;
+        Ok(self.log.partition_of(&key))
     }
 }

@@ -9,7 +9,7 @@ use super::runner::{Runner, thread_died};
 use super::transformed::{self, Extra, Transformed};
 use crate::connector::{Report, Result, SourceBatch};
 use crate::convert::Converter;
-use crate::kafka::{Outgoing, TransactionalProducer, partition_for};
+use crate::kafka::{Marker, Outgoing, TransactionalProducer, partition_for};
 use crate::record::group::{self, Member};
 use crate::record::{Op, Outline, Record, verbatim};
 use crate::transform::Chain;
@@ -51,6 +51,7 @@ pub struct Encoded {
 pub struct Publisher<'a> {
     runner: &'a Runner,
     producer: TransactionalProducer,
+    marker: Option<Marker>,
     keys: Converter,
     values: Converter,
     transforms: Chain,
@@ -82,6 +83,7 @@ impl<'a> Publisher<'a> {
         Ok(Self {
             runner,
             producer,
+            marker: None,
             keys,
             values,
             transforms: runner.definition.transforms.open(),
@@ -193,12 +195,17 @@ impl<'a> Publisher<'a> {
         })
     }
 
+    /// A commit begins with this, so whoever has time to spare before one does it then.
+    pub fn await_marker(&mut self) {
+        self.marker.iter_mut().for_each(|marker| marker.wait(&self.runner.services.cluster));
+    }
+
     pub async fn commit(&mut self, encoded: Encoded) -> Result<()> {
         let (Runner { services, id, .. }, began) = (self.runner, Instant::now());
+        self.await_marker();
         // First, so that the offsets' partition joins the transaction in the same request as the records'.
-        for offset in &encoded.batch.offsets {
-            services.offsets.write(&mut self.producer, &id.connector, offset)?;
-        }
+        let write = |offset| services.offsets.write(&mut self.producer, &id.connector, offset);
+        let receipts = encoded.batch.offsets.iter().map(write).collect::<Result<Vec<_>>>()?;
         let members =
             encoded.members().enumerate().filter(|(index, _)| encoded.too_large.binary_search(index).is_err());
         if encoded.batch.group_size > 1 {
@@ -212,6 +219,7 @@ impl<'a> Publisher<'a> {
         // With nothing sent there is no transaction.
         if published > 0 || !encoded.batch.offsets.is_empty() {
             self.producer.commit()?;
+            self.marker = Marker::after(self.marker.take(), &receipts);
             self.runner.committed(began.elapsed());
         }
         self.runner.count("published", published);

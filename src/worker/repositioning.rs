@@ -73,7 +73,7 @@ impl Worker {
         let changes = changes
             .unwrap_or_else(|| stored.into_iter().map(|offset| Offset { value: Json::Null, ..offset }).collect());
         let write = move || {
-            changes.iter().try_for_each(|offset| services.offsets.write(&mut producer, &name, offset))?;
+            changes.iter().try_for_each(|offset| services.offsets.write(&mut producer, &name, offset).map(drop))?;
             if changes.is_empty() { Ok(()) } else { producer.commit() }
         };
         Ok(blocking(write).await?)

@@ -20,7 +20,8 @@ const TOPIC_CHECK_INTERVAL: Duration = Duration::from_secs(4);
 const MISSING_TOPIC_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// With nothing fetched for this long, there is nothing to do; before it, the first fetch may be on its way.
 const QUIET: Duration = Duration::from_secs(2);
-const MOST_BATCH_RECORDS: usize = 2000;
+/// Few enough to stay in the cache from their decoding until a sink has taken them.
+const MOST_BATCH_RECORDS: usize = 256;
 const MOST_BATCH_BYTES: usize = 512 << 10;
 /// Small records may decode to far more than their bytes.
 const MOST_BATCH_WEIGHT: usize = 32 << 20;
@@ -66,7 +67,7 @@ async fn consume(runner: &Arc<Runner>, connector: &dyn SinkConnector, member: &m
     let most_records = runner.definition.clients.most_polled().unwrap_or(MOST_BATCH_RECORDS);
 
     while !runner.stop.is_cancelled() && !topics.have_changed(runner)? {
-        let (mut records, mut bytes, mut weight) = (Vec::new(), 0, 0);
+        let (mut records, mut bytes, mut weight) = (Vec::with_capacity(most_records.min(MOST_BATCH_RECORDS)), 0, 0);
         while records.len() < most_records && bytes < MOST_BATCH_BYTES && weight < MOST_BATCH_WEIGHT {
             match member.poll(if records.is_empty() { POLL_WAIT } else { Duration::ZERO })? {
                 Event::Nothing => break,

@@ -1,5 +1,6 @@
 //! One attempt at a source task: polls here, while a thread encodes and commits the batch before.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,11 @@ use crate::record::Record;
 const MOST_IN_FLIGHT: usize = 2;
 /// How long a source may hold a snapshot while it waits for Kafka.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Each transaction costs the broker and both databases about as much as a thousand records do. So a source that keeps
+/// up with a heavy load lets the next batch grow for a while, and one with a light load hardly at all.
+const GATHERING_PER_RECORD: Duration = Duration::from_micros(12);
+const GATHERING: RangeInclusive<Duration> = Duration::from_millis(2)..=Duration::from_millis(60);
 
 /// What the thread has to say.
 enum News {
@@ -67,10 +73,14 @@ impl Pipeline<'_> {
             };
             // Reading ahead pays only under a backlog. Otherwise it would make two small transactions of one.
             let may_stay_in_flight = if batch.is_full { MOST_IN_FLIGHT - 1 } else { 0 };
+            let gathering = (!batch.is_full).then(|| GATHERING_PER_RECORD * batch.records.len() as u32);
             // If the thread has ended, its last news says why.
             drop(self.batches.send(batch));
             (self.in_flight, idle_polls) = (self.in_flight + 1, 0);
             self.await_commits(may_stay_in_flight).await?;
+            if let Some(pause) = gathering.filter(|pause| pause >= GATHERING.start()) {
+                tokio::time::sleep(pause.min(*GATHERING.end())).await;
+            }
         }
         self.await_commits(0).await?;
         self.source.rest().await
@@ -110,9 +120,11 @@ async fn publish_all(
 ) -> Result<()> {
     let listener = outbox.clone();
     let mut publisher = Publisher::new(runner, fencing::fence(runner, move || listener.is_closed()).await?)?;
-    while outbox.send(Ok(News::Done)).is_ok()
-        && let Some(batch) = batches.recv().await
-    {
+    while outbox.send(Ok(News::Done)).is_ok() {
+        if batches.is_empty() {
+            publisher.await_marker();
+        }
+        let Some(batch) = batches.recv().await else { break };
         let (encoded, refused) = publisher.encode(batch).await?;
         if !refused.is_empty() {
             let (answer, answered) = oneshot::channel();

@@ -13,6 +13,7 @@ mod compat;
 mod connections;
 mod console;
 mod crashes;
+mod fast_paths;
 mod foreign_avro;
 mod formats;
 mod hazards;

@@ -43,63 +43,72 @@ type Read<T> = Result<T, &'static str>;
 
 impl<'a> Input<'a> {
     fn value(&mut self, step: &Step, depth: usize) -> Read<Value> {
+        let mut value = Value::Null;
+        self.fill(step, depth, &mut value).map(|()| value)
+    }
+
+    fn fill(&mut self, step: &Step, depth: usize, slot: &mut Value) -> Read<()> {
         self.values_left = self.values_left.checked_sub(1).ok_or("it holds far more values than bytes")?;
         if depth > MOST_DEPTH {
             return Err("it nests more than 200 levels deep");
         }
-        Ok(match step {
-            Step::Null => Value::Null,
+        match step {
+            Step::Null => {}
             Step::Boolean => match self.array()? {
-                [flag @ (0 | 1)] => Value::Boolean(flag == 1),
+                [flag @ (0 | 1)] => slot.fill(Value::Boolean(flag == 1)),
                 _ => return Err("a boolean is neither 0 nor 1"),
             },
-            Step::Int => Value::Int(self.int()?.into()),
-            Step::Long => Value::Int(self.long()?),
-            Step::Float => Value::Float32(f32::from_le_bytes(self.array()?)),
-            Step::Double => Value::Float64(f64::from_le_bytes(self.array()?)),
-            Step::Text => Value::Text(self.text()?),
-            Step::Bytes(length) => Value::Bytes(self.bytes(*length)?.to_vec()),
+            Step::Int => slot.fill(Value::Int(self.int()?.into())),
+            Step::Long => slot.fill(Value::Int(self.long()?)),
+            Step::Float => slot.fill(Value::Float32(f32::from_le_bytes(self.array()?))),
+            Step::Double => slot.fill(Value::Float64(f64::from_le_bytes(self.array()?))),
+            Step::Text => slot.fill(Value::Text(self.text()?.to_owned())),
+            Step::Bytes(length) => slot.fill(Value::Bytes(self.bytes(*length)?.to_vec())),
             Step::Decimal { length, scale } => {
-                let number = decimal(self.bytes(*length)?, *scale)?;
-                self.allowance.buy(number)?
+                slot.fill(decimal(self.bytes(*length)?, *scale)?);
+                self.allowance.spend_on(slot)?;
             }
             Step::ScaledDecimal => {
                 let mut inner = Input { rest: self.bytes(Length::Prefixed)?, ..*self };
-                self.allowance.buy(decimal(inner.bytes(Length::Prefixed)?, inner.long()?)?)?
+                slot.fill(decimal(inner.bytes(Length::Prefixed)?, inner.long()?)?);
+                self.allowance.spend_on(slot)?;
             }
-            Step::Uuid(length) => Value::Text(
-                uuid::Uuid::from_slice(self.bytes(*length)?).map_err(|_| "a uuid is not 16 bytes")?.to_string(),
-            ),
+            Step::Uuid(length) => {
+                let uuid = uuid::Uuid::from_slice(self.bytes(*length)?).map_err(|_| "a uuid is not 16 bytes")?;
+                slot.fill(Value::Text(uuid.to_string()));
+            }
             Step::Duration => {
                 let [months, days, millis] = [self.array()?, self.array()?, self.array()?].map(u32::from_le_bytes);
-                Value::Text(format!("P{months}M{days}DT{}.{:03}S", millis / 1000, millis % 1000))
+                slot.fill(Value::Text(format!("P{months}M{days}DT{}.{:03}S", millis / 1000, millis % 1000)));
             }
-            Step::Date => Value::Date(self.int()?),
-            Step::Clock(clock, unit) => clock_value(*clock, *unit, self.long()?),
+            Step::Date => slot.fill(Value::Date(self.int()?)),
+            Step::Clock(clock, unit) => slot.fill(clock_value(*clock, *unit, self.long()?)),
             Step::Logical(base, logical) => {
-                let plain = self.value(base, depth + 1)?;
-                self.allowance.buy(logical.read(plain)?)?
+                slot.fill(logical.read(self.value(base, depth + 1)?)?);
+                self.allowance.spend_on(slot)?;
             }
             Step::Enum(symbols) => {
-                let symbol = self.pick(symbols)?;
-                self.allowance.buy(Value::Text(symbol.clone()))?
+                slot.fill(Value::Text(self.pick(symbols)?.clone()));
+                self.allowance.spend_on(slot)?;
             }
             Step::Union(branches) => {
                 let branch = self.pick(branches)?;
-                self.value(branch, depth + usize::from(matches!(branch, Step::Union(_))))?
+                return self.fill(branch, depth + usize::from(matches!(branch, Step::Union(_))), slot);
             }
-            Step::Array(item) => Value::Array(self.blocks(|input| input.value(item, depth + 1))?),
-            Step::Map(item) => Value::Map(self.blocks(|input| Ok((input.text()?, input.value(item, depth + 1)?)))?),
+            Step::Array(item) => slot.fill(Value::Array(self.blocks(|input| input.value(item, depth + 1))?)),
+            Step::Map(item) => slot
+                .fill(Value::Map(self.blocks(|input| Ok((input.text()?.to_owned(), input.value(item, depth + 1)?)))?)),
             Step::Record(index) => {
                 let record = &self.plan.records[*index];
                 self.allowance.spend(record.name_bytes)?;
-                let mut values = Vec::with_capacity(record.fields.len());
-                for field in &record.fields {
-                    values.push(self.value(field, depth + 1)?);
+                let (schema, mut values) = (record.schema.clone(), Value::nulls(record.fields.len()));
+                for (field, value) in record.fields.iter().zip(&mut values) {
+                    self.fill(field, depth + 1, value)?;
                 }
-                Value::Row(Row { schema: record.schema.clone(), values })
+                slot.fill(Value::Row(Row { schema, values }));
             }
-        })
+        }
+        Ok(())
     }
 
     fn blocks<T>(&mut self, mut item: impl FnMut(&mut Self) -> Read<T>) -> Read<Vec<T>> {
@@ -125,10 +134,12 @@ impl<'a> Input<'a> {
             .ok_or("a union or enum index is out of range")
     }
 
-    fn text(&mut self) -> Read<String> {
-        Ok(std::str::from_utf8(self.bytes(Length::Prefixed)?).map_err(|_| "a string is not UTF-8")?.to_owned())
+    #[inline]
+    fn text(&mut self) -> Read<&'a str> {
+        std::str::from_utf8(self.bytes(Length::Prefixed)?).map_err(|_| "a string is not UTF-8")
     }
 
+    #[inline]
     fn bytes(&mut self, length: Length) -> Read<&'a [u8]> {
         let count = match length {
             Length::Fixed(count) => count,
@@ -145,6 +156,7 @@ impl<'a> Input<'a> {
         self.long()?.try_into().map_err(|_| "an int is out of range")
     }
 
+    #[inline]
     fn long(&mut self) -> Read<i64> {
         let mut zigzag = 0_u64;
         for shift in (0..64).step_by(7) {

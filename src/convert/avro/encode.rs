@@ -1,5 +1,7 @@
 //! Writes values under their own schema. Its types are the plan: nothing is looked up by name.
 
+use bigdecimal::ToPrimitive;
+
 use crate::record::verbatim::stand_in;
 use crate::record::{Field, Row, Schema, Type, Value};
 
@@ -59,7 +61,14 @@ fn write(ty: &Type, value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
         (Type::Decimal { scale, .. }, Value::Decimal(number))
             if number.fractional_digit_count() == i64::from(*scale) =>
         {
-            write_bytes(&number.as_bigint_and_scale().0.to_signed_bytes_be(), out);
+            let unscaled = number.as_bigint_and_scale().0;
+            match unscaled.to_i64() {
+                // Without the bytes that only repeat the sign.
+                Some(small) => {
+                    write_bytes(&small.to_be_bytes()[((small ^ small >> 63).leading_zeros() as usize - 1) / 8..], out)
+                }
+                None => write_bytes(&unscaled.to_signed_bytes_be(), out),
+            }
         }
         (Type::Number | Type::Text | Type::Uuid | Type::Json | Type::Any, Value::Text(text)) => {
             write_bytes(text.as_bytes(), out)

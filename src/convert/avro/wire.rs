@@ -55,7 +55,7 @@ pub struct Avro {
     pub strategy: Strategy,
     pub choice: Choice,
     pub id_place: IdPlace,
-    pub decoders: HashMap<SchemaId, Decoder>,
+    pub decoders: HashMap<SchemaId, Decoder, foldhash::fast::RandomState>,
     /// Of their schemas.
     pub cached_bytes: usize,
 }
@@ -174,7 +174,7 @@ impl Avro {
             let decoder = Decoder::new(&text)
                 .map_err(|reason| undecodable(format!("has the schema {id}, which is not valid Avro: {reason}")))?;
             if self.cached_bytes > MOST_CACHED_BYTES {
-                (self.decoders, self.cached_bytes) = (HashMap::new(), 0);
+                (self.decoders, self.cached_bytes) = (HashMap::default(), 0);
             }
             self.cached_bytes += text.length();
             self.decoders.insert(id, decoder);

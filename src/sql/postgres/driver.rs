@@ -26,6 +26,15 @@ impl Driver for PostgresDriver {
         Ok(query(sql).execute(&mut self.0).await.map_err(classify)?.rows_affected())
     }
 
+    /// In pieces, since the driver keeps a buffer as large as the largest.
+    async fn copy(&mut self, statement: &str, data: &[u8]) -> Result<()> {
+        let mut copy = self.0.copy_in_raw(statement).await.map_err(classify)?;
+        for piece in data.chunks(64 << 10) {
+            copy.send(piece).await.map_err(classify)?;
+        }
+        copy.finish().await.map(drop).map_err(classify)
+    }
+
     async fn fetch(&mut self, sql: Sql, rows: &mut Rows) -> Result<()> {
         let mut stream = query(sql).fetch(&mut self.0);
         let mut oids: Vec<u32> = Vec::new();
@@ -36,17 +45,16 @@ impl Driver for PostgresDriver {
             if oids.is_empty() {
                 oids = row.columns().iter().map(|column| column.type_info().oid().map_or(0, |oid| oid.0)).collect();
             }
-            let mut values = Vec::with_capacity(oids.len());
-            for (index, oid) in oids.iter().enumerate() {
-                let raw = row.try_get_raw(index).map_err(classify)?;
-                let value = if raw.is_null() {
-                    Some(Value::Null)
-                } else {
-                    raw.as_bytes().ok().and_then(|bytes| wire::decode(*oid, bytes))
-                };
-                values.push(value.ok_or_else(|| {
+            let mut values = Value::nulls(oids.len());
+            for (index, (oid, value)) in oids.iter().zip(&mut values).enumerate() {
+                match &row.try_get_raw(index) {
+                    Ok(raw) if raw.is_null() => Some(()),
+                    Ok(raw) => raw.as_bytes().ok().and_then(|bytes| wire::decode(*oid, bytes, value)),
+                    Err(_) => None,
+                }
+                .ok_or_else(|| {
                     Fault::Outdated.error(format!("column {} of a result has an unexpected type", index + 1))
-                })?);
+                })?;
             }
             rows.push(values);
         }

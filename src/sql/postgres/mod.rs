@@ -3,6 +3,7 @@
 mod administration;
 mod capture;
 mod catalog;
+mod copy;
 mod driver;
 mod endpoint;
 mod facts;
@@ -126,8 +127,16 @@ impl Dialect for Postgres {
         }
     }
 
-    fn conform(&self, value: Value, kind: &ColumnType) -> Result<Value> {
+    fn conform(&self, mut value: Value, kind: &ColumnType) -> Result<Value> {
+        types::conform(&mut value, kind).map(|()| value)
+    }
+
+    fn conform_in_place(&self, value: &mut Value, kind: &ColumnType) -> Result<()> {
         types::conform(value, kind)
+    }
+
+    fn narrows(&self) -> bool {
+        false
     }
 
     fn respells(&self, column: &Column) -> bool {
@@ -180,6 +189,10 @@ impl Dialect for Postgres {
         self.push_rows(&mut sql, columns, values);
         rows::push_on_conflict(&mut sql, columns, on_conflict);
         sql
+    }
+
+    async fn load(&self, session: &mut Session, table: &Table, columns: &[Column], rows: &[&[Value]]) -> Result<bool> {
+        copy::load(session, table, columns, rows).await
     }
 
     fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Vec<Sql> {

@@ -50,8 +50,8 @@ pub fn scalar(oid: u32, modifier: i64) -> Scalar {
     }
 }
 
-pub fn conform(value: Value, kind: &ColumnType) -> Result<Value> {
-    match (&value, &kind.ty) {
+pub fn conform(value: &mut Value, kind: &ColumnType) -> Result<()> {
+    match (&*value, &kind.ty) {
         (Value::Null | Value::Verbatim(_), _)
         | (Value::Text(_), Type::Text | Type::Number | Type::Uuid | Type::Json)
         | (Value::Int(_), Type::Int64)
@@ -62,14 +62,17 @@ pub fn conform(value: Value, kind: &ColumnType) -> Result<Value> {
         | (Value::Date(_), Type::Date)
         | (Value::Time(_), Type::Time)
         | (Value::Timestamp(_), Type::Timestamp)
-        | (Value::Instant(_), Type::Instant) => Ok(value),
-        (Value::Int(number), Type::Int16 | Type::Int32) if i32::try_from(*number).is_ok() => Ok(value),
+        | (Value::Instant(_), Type::Instant) => Ok(()),
+        (Value::Int(number), Type::Int16 | Type::Int32) if i32::try_from(*number).is_ok() => Ok(()),
         (Value::Decimal(number), Type::Decimal { scale, .. })
             if number.fractional_digit_count() == i64::from(*scale) =>
         {
-            Ok(value)
+            Ok(())
         }
-        (Value::Text(text), Type::Array(_)) => Ok(literal::parse(text.clone(), &kind.ty)),
+        (Value::Text(text), Type::Array(_)) => {
+            *value = literal::parse(text.clone(), &kind.ty);
+            Ok(())
+        }
         _ => Err(Fault::Outdated.error(format!("a column is no longer of type {}", kind.sql))),
     }
 }

@@ -1,7 +1,7 @@
 //! PostgreSQL's binary formats. The driver's own types cannot hold NaN, infinity or the widest dates.
 
-use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
+use bigdecimal::{BigDecimal, ToPrimitive};
 
 use super::literal;
 use crate::record::temporal::{self, MICROS_PER_DAY};
@@ -27,47 +27,53 @@ pub const NUMERIC: u32 = 1700;
 pub const UUID: u32 = 2950;
 pub const JSONB: u32 = 3802;
 pub const TEXT_ARRAY: u32 = 1009;
+const NEGATIVE: u16 = 0x4000;
+const JSONB_VERSION: u8 = 1;
 
 /// PostgreSQL counts from 2000-01-01.
 const EPOCH_DAYS: i32 = 10_957;
 const EPOCH_MICROS: i64 = EPOCH_DAYS as i64 * MICROS_PER_DAY;
 
-/// Nothing if the type is not one that we select.
-pub fn decode(oid: u32, bytes: &[u8]) -> Option<Value> {
+/// Fills a null. Nothing if the type is not one that we select.
+#[inline]
+pub fn decode(oid: u32, bytes: &[u8], slot: &mut Value) -> Option<()> {
     let int = || Some(i32::from_be_bytes(bytes.try_into().ok()?));
     let long = || Some(i64::from_be_bytes(bytes.try_into().ok()?));
-    Some(match oid {
-        BOOL => Value::Boolean(*bytes.first()? != 0),
-        INT2 => Value::Int(i16::from_be_bytes(bytes.try_into().ok()?).into()),
-        INT4 => Value::Int(int()?.into()),
-        INT8 => Value::Int(long()?),
-        FLOAT4 => Value::Float32(f32::from_be_bytes(bytes.try_into().ok()?)),
-        FLOAT8 => Value::Float64(f64::from_be_bytes(bytes.try_into().ok()?)),
-        NUMERIC => numeric(bytes)?,
-        TEXT | NAME | VARCHAR | BPCHAR => Value::Text(std::str::from_utf8(bytes).ok()?.to_owned()),
-        BYTEA => Value::Bytes(bytes.to_vec()),
-        DATE => match int()? {
+    match oid {
+        BOOL => slot.fill(Value::Boolean(*bytes.first()? != 0)),
+        INT2 => slot.fill(Value::Int(i16::from_be_bytes(bytes.try_into().ok()?).into())),
+        INT4 => slot.fill(Value::Int(int()?.into())),
+        INT8 => slot.fill(Value::Int(long()?)),
+        FLOAT4 => slot.fill(Value::Float32(f32::from_be_bytes(bytes.try_into().ok()?))),
+        FLOAT8 => slot.fill(Value::Float64(f64::from_be_bytes(bytes.try_into().ok()?))),
+        NUMERIC => slot.fill(numeric(bytes)?),
+        TEXT | NAME | VARCHAR | BPCHAR => slot.fill(Value::Text(std::str::from_utf8(bytes).ok()?.to_owned())),
+        BYTEA => slot.fill(Value::Bytes(bytes.to_vec())),
+        DATE => slot.fill(match int()? {
             i32::MAX => Value::unfit("infinity"),
             i32::MIN => Value::unfit("-infinity"),
             days => Value::Date(days.checked_add(EPOCH_DAYS)?),
-        },
-        TIME => match long()? {
+        }),
+        TIME => slot.fill(match long()? {
             MICROS_PER_DAY => Value::unfit("24:00:00"),
             micros => Value::Time(micros),
-        },
-        TIMESTAMP => timestamp(long()?, Value::Timestamp, ""),
-        TIMESTAMPTZ => timestamp(long()?, Value::Instant, "+00:00"),
+        }),
+        TIMESTAMP => fill_timestamp(slot, long()?, Value::Timestamp, ""),
+        TIMESTAMPTZ => fill_timestamp(slot, long()?, Value::Instant, "+00:00"),
         _ => return None,
-    })
+    }
+    Some(())
 }
 
-fn timestamp(micros: i64, make: fn(i64) -> Value, zone: &str) -> Value {
-    match (micros, micros.checked_add(EPOCH_MICROS)) {
-        (i64::MAX, _) => Value::unfit("infinity"),
-        (i64::MIN, _) => Value::unfit("-infinity"),
-        (_, Some(since_1970)) => make(since_1970),
-        (_, None) => Value::unfit(temporal::format_timestamp(i128::from(micros) + i128::from(EPOCH_MICROS), zone)),
-    }
+#[inline]
+fn fill_timestamp(slot: &mut Value, micros: i64, make: impl Fn(i64) -> Value, zone: &str) {
+    let text = match (micros, micros.checked_add(EPOCH_MICROS)) {
+        (i64::MAX, _) => "infinity".to_owned(),
+        (i64::MIN, _) => "-infinity".to_owned(),
+        (_, Some(since_1970)) => return slot.fill(make(since_1970)),
+        (_, None) => temporal::format_timestamp(i128::from(micros) + i128::from(EPOCH_MICROS), zone),
+    };
+    slot.fill(Value::unfit(text));
 }
 
 /// Four 16-bit words (digit count, weight of the first digit, sign, display scale), then digits in base 10,000.
@@ -76,7 +82,7 @@ fn numeric(bytes: &[u8]) -> Option<Value> {
     let (count, weight, sign, scale) = (words.next()?, words.next()? as i16, words.next()?, words.next()?);
     let negative = match sign {
         0x0000 => false,
-        0x4000 => true,
+        NEGATIVE => true,
         0xD000 => return Some(Value::unfit("Infinity")),
         0xF000 => return Some(Value::unfit("-Infinity")),
         _ => return Some(Value::unfit("NaN")),
@@ -106,6 +112,7 @@ pub fn encode_array<'a>(ty: &Type, values: impl ExactSizeIterator<Item = &'a Val
         Type::Int16 | Type::Int32 | Type::Int64 => Some((INT8, 1016, "int8[]")),
         Type::Float32 => Some((FLOAT4, 1021, "float4[]")),
         Type::Float64 => Some((FLOAT8, 1022, "float8[]")),
+        Type::Decimal { .. } => Some((NUMERIC, 1231, "numeric[]")),
         Type::Bytes => Some((BYTEA, 1001, "bytea[]")),
         Type::Date => Some((DATE, 1182, "date[]")),
         Type::Time => Some((TIME, 1183, "time[]")),
@@ -113,48 +120,97 @@ pub fn encode_array<'a>(ty: &Type, values: impl ExactSizeIterator<Item = &'a Val
         Type::Instant => Some((TIMESTAMPTZ, 1185, "timestamptz[]")),
         _ => None,
     };
-    let typed = binary
-        .and_then(|(item, oid, name)| Some(Array { oid, name, bytes: array_bytes(item, values.clone(), put_binary)? }));
+    let typed = binary.and_then(|(item, oid, name)| {
+        Some(Array { oid, name, bytes: array_bytes(item, values.clone(), |value, out| put_as(item, value, out))? })
+    });
     typed.unwrap_or_else(|| {
-        let bytes = array_bytes(TEXT, values, |value, out| put(literal::text_of(value).as_bytes(), out));
-        Array { oid: TEXT_ARRAY, name: "text[]", bytes: bytes.unwrap_or_default() }
+        let as_text = |value: &Value, out: &mut Vec<u8>| match value {
+            Value::Null => put_as(TEXT, value, out),
+            _ => put(literal::text_of(value).as_bytes(), out),
+        };
+        Array { oid: TEXT_ARRAY, name: "text[]", bytes: array_bytes(TEXT, values, as_text).unwrap_or_default() }
     })
 }
 
 fn array_bytes<'a>(
     item_oid: u32,
-    values: impl ExactSizeIterator<Item = &'a Value>,
-    put_item: fn(&Value, &mut Vec<u8>) -> Option<()>,
+    mut values: impl ExactSizeIterator<Item = &'a Value>,
+    put_item: impl Fn(&Value, &mut Vec<u8>) -> Option<()>,
 ) -> Option<Vec<u8>> {
     let mut out = Vec::with_capacity(20 + values.len() * 12);
     let (dimensions, flags, lower_bound) = (1, 0, 1);
     for word in [dimensions, flags, item_oid, values.len() as u32, lower_bound] {
         out.extend(word.to_be_bytes());
     }
-    for value in values {
-        if value.is_null() { out.extend((-1_i32).to_be_bytes()) } else { put_item(value, &mut out)? }
-    }
-    Some(out)
+    values.try_for_each(|value| put_item(value, &mut out)).map(|()| out)
 }
 
+/// Appends the length and the binary form of a value of the type `oid`. Nothing if it has no such form here.
+///
 /// The extreme counts mean infinity to the server, so a finite value that lands on one goes as text and is refused.
-fn put_binary(value: &Value, out: &mut Vec<u8>) -> Option<()> {
-    match value {
-        Value::Boolean(flag) => put(&[u8::from(*flag)], out),
-        Value::Int(number) | Value::Time(number) => put(&number.to_be_bytes(), out),
-        Value::Float32(number) => put(&number.to_be_bytes(), out),
-        Value::Float64(number) => put(&number.to_be_bytes(), out),
-        Value::Bytes(bytes) => put(bytes, out),
-        Value::Date(days) => put(&days.checked_sub(EPOCH_DAYS).filter(|days| *days != i32::MIN)?.to_be_bytes(), out),
-        Value::Timestamp(micros) | Value::Instant(micros) => {
+pub fn put_as(oid: u32, value: &Value, out: &mut Vec<u8>) -> Option<()> {
+    match (oid, value) {
+        (_, Value::Null) => {
+            out.extend((-1_i32).to_be_bytes());
+            Some(())
+        }
+        (BOOL, Value::Boolean(flag)) => put(&[u8::from(*flag)], out),
+        (INT2, Value::Int(number)) => put(&i16::try_from(*number).ok()?.to_be_bytes(), out),
+        (INT4, Value::Int(number)) => put(&i32::try_from(*number).ok()?.to_be_bytes(), out),
+        (INT8, Value::Int(number)) | (TIME, Value::Time(number)) => put(&number.to_be_bytes(), out),
+        (FLOAT4, Value::Float32(number)) => put(&number.to_be_bytes(), out),
+        (FLOAT8, Value::Float64(number)) => put(&number.to_be_bytes(), out),
+        (NUMERIC, Value::Decimal(number)) => put_numeric(number, out),
+        (TEXT | VARCHAR | BPCHAR | JSON, Value::Text(text)) => put(text.as_bytes(), out),
+        (JSONB, Value::Text(text)) => put(&[&[JSONB_VERSION], text.as_bytes()].concat(), out),
+        (UUID, Value::Text(text)) => put(uuid::Uuid::try_parse(text).ok()?.as_bytes(), out),
+        (BYTEA, Value::Bytes(bytes)) => put(bytes, out),
+        (DATE, Value::Date(days)) => {
+            put(&days.checked_sub(EPOCH_DAYS).filter(|days| *days != i32::MIN)?.to_be_bytes(), out)
+        }
+        (TIMESTAMP, Value::Timestamp(micros)) | (TIMESTAMPTZ, Value::Instant(micros)) => {
             put(&micros.checked_sub(EPOCH_MICROS).filter(|micros| *micros != i64::MIN)?.to_be_bytes(), out)
         }
         _ => None,
     }
 }
 
+/// In the form that [`numeric`] reads, for up to 16 digits at least. The server strips the zeros at either end.
+fn put_numeric(number: &BigDecimal, out: &mut Vec<u8>) -> Option<()> {
+    const DIGITS: usize = 5;
+    let (unscaled, scale) = number.as_bigint_and_scale();
+    let (unscaled, scale) = (unscaled.to_i64()?, u8::try_from(scale).ok().map(u16::from)?);
+    let fraction_digits = scale.div_ceil(4);
+    let mut rest = unscaled.unsigned_abs().checked_mul(10_u64.pow((fraction_digits * 4 - scale).into()))?;
+    let weight = (DIGITS as u16 - 1).wrapping_sub(fraction_digits);
+    let mut words = [DIGITS as u16, weight, if unscaled < 0 { NEGATIVE } else { 0 }, scale, 0, 0, 0, 0, 0];
+    for digit in words.iter_mut().rev().take(DIGITS) {
+        (*digit, rest) = ((rest % 10_000) as u16, rest / 10_000);
+    }
+    put(words.map(u16::to_be_bytes).as_flattened(), out)
+}
+
+#[inline]
 fn put(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
     out.extend(i32::try_from(bytes.len()).ok()?.to_be_bytes());
     out.extend_from_slice(bytes);
     Some(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_survives_its_binary_form_or_is_left_to_its_text() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let unscaled = random.i64(..) >> random.u32(..64);
+            let (number, mut out) = (BigDecimal::new(unscaled.into(), random.i64(0..20)), Vec::new());
+            match put_numeric(&number, &mut out) {
+                Some(()) => assert_eq!(numeric(&out[4..]).unwrap().to_text(), number.to_plain_string()),
+                None => assert!(number.digits() > 16, "{number}"),
+            }
+        }
+    }
 }

@@ -7,10 +7,12 @@ mod table;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use xxhash_rust::xxh3::xxh3_128;
 
 pub use family::join_tuple;
 pub use release::release;
+use table::Manner;
 pub use table::is_older;
 
 use super::change::Image;
@@ -43,16 +45,22 @@ struct Round {
     /// None where a later change has taken the write's place.
     writes: Vec<Option<usize>>,
     /// For each key, the place of its write if it has one.
-    keys: HashMap<u128, Option<usize>>,
+    keys: HashMap<u128, Option<usize>, RandomState>,
     /// Whether a write may move a row out of the way of a later delete's cascade.
     must_precede_deletes: bool,
 }
 
-/// Returns what became of each entry.
-pub async fn apply(session: &mut Session, config: &Config, entries: &[Entry<'_>]) -> Result<Vec<Outcome>> {
+/// Returns what became of each entry. Under `expects_new`, an upsert of a row that exists may fail with a conflict.
+pub async fn apply(
+    session: &mut Session,
+    config: &Config,
+    entries: &[Entry<'_>],
+    expects_new: bool,
+) -> Result<Vec<Outcome>> {
     let counts_updates = config.replies.are_on();
     let may_collapse = config.settings.collapse && config.settings.newer_column.is_none() && !counts_updates;
-    let mut writer = Writer { session, entries, counts_updates, outcomes: vec![Outcome::WRITTEN; entries.len()] };
+    let manner = Manner { counts_updates, expects_new };
+    let mut writer = Writer { session, entries, manner, outcomes: vec![Outcome::WRITTEN; entries.len()] };
     let mut round = Round::default();
     round.keys.reserve(entries.len());
     let mut scratch = Vec::new();
@@ -63,7 +71,9 @@ pub async fn apply(session: &mut Session, config: &Config, entries: &[Entry<'_>]
         }
         if plan.root.key_len > 0 {
             let table = &plan.root.table.name;
-            scratch.extend(table.schema.iter().flat_map(|schema| schema.bytes()).chain([0]).chain(table.name.bytes()));
+            for part in [table.schema.as_deref().unwrap_or_default(), "\0", &table.name] {
+                scratch.extend_from_slice(part.as_bytes());
+            }
             let key = identity(&mut scratch, &image.values[..plan.root.key_len]);
             if let Some(Some(place)) = round.keys.get(&key).copied() {
                 let is_replaced = |earlier: usize| {
@@ -91,7 +101,7 @@ pub async fn apply(session: &mut Session, config: &Config, entries: &[Entry<'_>]
 struct Writer<'a> {
     session: &'a mut Session,
     entries: &'a [Entry<'a>],
-    counts_updates: bool,
+    manner: Manner,
     outcomes: Vec<Outcome>,
 }
 
@@ -100,7 +110,7 @@ impl Writer<'_> {
         for group in alike(self.entries, round.deletes.into_iter().chain(round.writes.into_iter().flatten())) {
             let images: Vec<&Image> = group.iter().map(|index| self.entries[*index].1).collect();
             let plan = &self.entries[group[0]].0.root;
-            let outcomes = table::write(self.session, plan, &images, self.counts_updates).await?;
+            let outcomes = table::write(self.session, plan, &images, self.manner).await?;
             group.into_iter().zip(outcomes).for_each(|(index, outcome)| self.outcomes[index] = outcome);
         }
         Ok(())

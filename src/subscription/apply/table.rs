@@ -13,12 +13,20 @@ use crate::sql::{Column, OnConflict, Opcode, Session, retype};
 use crate::subscription::change::Image;
 use crate::subscription::plan::TablePlan;
 
+/// What a write does besides, or may take for granted.
+#[derive(Clone, Copy, Default)]
+pub struct Manner {
+    pub counts_updates: bool,
+    /// An upsert may then fail with a conflict if its row exists.
+    pub expects_new: bool,
+}
+
 /// The images have one opcode, and no two have one key.
 pub fn write<'a>(
     session: &'a mut Session,
     plan: &'a TablePlan,
     images: &'a [&'a Image],
-    counts_updates: bool,
+    Manner { counts_updates, expects_new }: Manner,
 ) -> BoxFuture<'a, Result<Vec<Outcome>>> {
     Box::pin(async move {
         let Some(op) = images.first().map(|image| image.op) else { return Ok(Vec::new()) };
@@ -40,6 +48,9 @@ pub fn write<'a>(
         }
         match op {
             Opcode::Insert => rows::insert(session, plan.insertable()?, columns, &values, OnConflict::Fail).await?,
+            Opcode::Upsert if expects_new && !only_updates => {
+                rows::upsert_new(session, table, columns, *key_len, &values).await?
+            }
             Opcode::Upsert if !only_updates || outcomes.contains(&Outcome::WRITTEN) => {
                 rows::upsert(session, plan.insertable()?, columns, *key_len, &values).await?
             }
@@ -62,7 +73,7 @@ async fn write_items(session: &mut Session, plan: &TablePlan, parent: &Image) ->
     for (child, items) in plan.children.iter().zip(&parent.children) {
         let items: Vec<&Image> = items.iter().flatten().collect();
         for run in items.chunk_by(|one, next| one.op == Opcode::Insert && next.op == Opcode::Insert) {
-            for outcome in write(session, &child.plan, run, false).await? {
+            for outcome in write(session, &child.plan, run, Manner::default()).await? {
                 not_found +=
                     if let Outcome::Written { children_not_found, .. } = outcome { children_not_found } else { 1 };
             }

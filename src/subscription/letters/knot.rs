@@ -35,7 +35,7 @@ impl Replayer<'_> {
                 break;
             }
             self.untying = Some(all.clone());
-            let outcome = attempt_patiently(self, &changes).await;
+            let outcome = attempt_patiently(self, &changes.iter().collect::<Vec<_>>()).await;
             self.untying = None;
             let suspects = match outcome {
                 Ok(()) => break,

@@ -75,7 +75,7 @@ impl<'a> Replayer<'a> {
             entries.dedup_by_key(|entry| entry.letter.id);
         }
         let mut changes = loading::load(self.session, self.shared, self.ledger, &entries, self.how).await?;
-        commit_in_parts(self, &mut changes).await?;
+        commit_in_parts(self, changes.iter_mut()).await?;
         for mut change in changes {
             match change.letter.and_then(|id| self.verdicts.get(&id)) {
                 Some((LetterState::Parked, _)) => self.blocked.push(change),
@@ -168,7 +168,7 @@ impl<'a> Replayer<'a> {
 
 #[async_trait]
 impl Transactor for Replayer<'_> {
-    async fn attempt(&mut self, all: &[Change]) -> Result<(), Setback> {
+    async fn attempt(&mut self, all: &[&Change]) -> Result<(), Setback> {
         let (shared, ledger) = (self.shared, self.ledger);
         self.session.begin().await?;
         lock_lanes(self.session, &shared.connector).await?;
@@ -176,7 +176,7 @@ impl Transactor for Replayer<'_> {
         let entries = ledger.by_ids(self.session, &ids).await?.into_iter().filter(|entry| entry.letter.state.is_open());
         let open: HashMap<i64, Entry> = entries.map(|entry| (entry.letter.id, entry)).collect();
         let places: Vec<usize> = (0..all.len()).filter(|place| open.contains_key(&ids[*place])).collect();
-        let changes: Vec<&Change> = places.iter().map(|place| &all[*place]).collect();
+        let changes: Vec<&Change> = places.iter().map(|place| all[*place]).collect();
 
         let keys = changes
             .iter()

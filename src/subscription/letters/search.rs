@@ -266,7 +266,7 @@ impl Ledger {
                     timestamp_ms: *timestamp_ms,
                     key: None,
                     value: None,
-                    headers: Vec::new(),
+                    headers: Default::default(),
                     decoded: Ok(Decoded::default()),
                 };
                 packing::unpack(parts, &mut record);

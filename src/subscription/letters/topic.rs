@@ -11,7 +11,7 @@ const PREFIX: &str = "__connect.errors.";
 
 pub fn message(shared: &Shared, topic: &Arc<str>, letter: &NewLetter) -> Message {
     let (record, partition, fault) = (&letter.change.record, &letter.change.partition, letter.error.fault);
-    let mut headers = record.headers.clone();
+    let mut headers = record.headers.to_vec();
     if shared.config.errors.adds_headers {
         let error: String = letter.error.message.chars().take(MOST_ERROR_CHARACTERS as usize).collect();
         let (stage, class) = match fault {

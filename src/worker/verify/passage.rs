@@ -58,7 +58,15 @@ impl Passage {
 }
 
 fn arrival(topic: Arc<str>, key: Option<Vec<u8>>, value: Option<Vec<u8>>, headers: Vec<Header>, why: Error) -> Arrival {
-    let record =
-        SinkRecord { claim: 0, offset: 0, member: None, timestamp_ms: None, key, value, headers, decoded: Err(why) };
+    let record = SinkRecord {
+        claim: 0,
+        offset: 0,
+        member: None,
+        timestamp_ms: None,
+        key,
+        value,
+        headers: headers.into(),
+        decoded: Err(why),
+    };
     (Partition { topic, number: 0 }, record)
 }
