@@ -53,7 +53,36 @@ impl<'a> Input<'a> {
             return Err("it nests more than 200 levels deep");
         }
         match step {
-            Step::Null => {}
+            Step::Logical(base, logical) => {
+                slot.fill(logical.read(self.value(base, depth + 1)?)?);
+                self.allowance.spend_on(slot)?;
+            }
+            Step::Union(branches) => {
+                let branch = self.pick(branches)?;
+                return self.fill(branch, depth + usize::from(matches!(branch, Step::Union(_))), slot);
+            }
+            Step::Array(item) => slot.fill(Value::Array(self.blocks(|input| input.value(item, depth + 1))?)),
+            Step::Map(item) => slot
+                .fill(Value::Map(self.blocks(|input| Ok((input.text()?.to_owned(), input.value(item, depth + 1)?)))?)),
+            Step::Record(index) => {
+                let record = &self.plan.records[*index];
+                self.allowance.spend(record.name_bytes)?;
+                let (schema, mut values) = (record.schema.clone(), Value::nulls(record.fields.len()));
+                for (field, value) in record.fields.iter().zip(&mut values) {
+                    self.fill(field, depth + 1, value)?;
+                }
+                slot.fill(Value::Row(Row { schema, values }));
+            }
+            plain => self.fill_plain(plain, slot)?,
+        }
+        Ok(())
+    }
+
+    /// What holds no other value. It stands apart so that its temporaries take no stack at each level of nesting.
+    #[inline]
+    fn fill_plain(&mut self, step: &Step, slot: &mut Value) -> Read<()> {
+        match step {
+            Step::Null | Step::Logical(..) | Step::Union(_) | Step::Array(_) | Step::Map(_) | Step::Record(_) => {}
             Step::Boolean => match self.array()? {
                 [flag @ (0 | 1)] => slot.fill(Value::Boolean(flag == 1)),
                 _ => return Err("a boolean is neither 0 nor 1"),
@@ -83,29 +112,9 @@ impl<'a> Input<'a> {
             }
             Step::Date => slot.fill(Value::Date(self.int()?)),
             Step::Clock(clock, unit) => slot.fill(clock_value(*clock, *unit, self.long()?)),
-            Step::Logical(base, logical) => {
-                slot.fill(logical.read(self.value(base, depth + 1)?)?);
-                self.allowance.spend_on(slot)?;
-            }
             Step::Enum(symbols) => {
                 slot.fill(Value::Text(self.pick(symbols)?.clone()));
                 self.allowance.spend_on(slot)?;
-            }
-            Step::Union(branches) => {
-                let branch = self.pick(branches)?;
-                return self.fill(branch, depth + usize::from(matches!(branch, Step::Union(_))), slot);
-            }
-            Step::Array(item) => slot.fill(Value::Array(self.blocks(|input| input.value(item, depth + 1))?)),
-            Step::Map(item) => slot
-                .fill(Value::Map(self.blocks(|input| Ok((input.text()?.to_owned(), input.value(item, depth + 1)?)))?)),
-            Step::Record(index) => {
-                let record = &self.plan.records[*index];
-                self.allowance.spend(record.name_bytes)?;
-                let (schema, mut values) = (record.schema.clone(), Value::nulls(record.fields.len()));
-                for (field, value) in record.fields.iter().zip(&mut values) {
-                    self.fill(field, depth + 1, value)?;
-                }
-                slot.fill(Value::Row(Row { schema, values }));
             }
         }
         Ok(())
