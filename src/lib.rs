@@ -7,6 +7,7 @@
 #[cfg(test)]
 mod fuzzer;
 
+mod failpoint;
 mod record;
 
 mod config;

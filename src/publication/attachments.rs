@@ -6,6 +6,7 @@ use super::children::ChildTable;
 use super::mutex::{Attachment, CaptureState, TRIGGER_VERSION};
 use super::selection::Selected;
 use crate::connector::{Error, Fault, Result};
+use crate::failpoint;
 use crate::sql::{Dialect, Link, Script, Session, Table, TriggerNames, TriggerSpec, WatchSpec};
 
 /// How one wanted set compares with what is there.
@@ -135,7 +136,7 @@ pub async fn bring_in_line(
     for (spec, _) in specs.iter().zip(wanted).filter(|(_, wanted)| !wanted.is_current) {
         let (table, names) = (spec.table().name.clone(), spec.names().clone());
         let renamed = state.attachments.get(&names.tag).map(|old| &old.names).filter(|old| **old != names);
-        let script = replace(session, spec, renamed)
+        let script = failpoint::around("source.triggers", replace(session, spec, renamed))
             .await
             .map_err(|error| error.context(format_args!("cannot install the triggers on {table}")))?;
         tracing::info!(table = ?table.to_string(), publishing_table = ?selected.publishing.to_string(), "installed the triggers");

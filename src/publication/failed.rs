@@ -6,6 +6,7 @@ use super::selection::Selected;
 use super::share::Buckets;
 use super::staged::{Outcome, StagedRows};
 use crate::connector::{Error, Result};
+use crate::failpoint;
 use crate::record::{Op, Value};
 use crate::sql::rows::{self, Matching};
 use crate::sql::{Opcode, PublishingLayout, Session, Sql, Status, TriggerSpec, adb, fit_for_join};
@@ -20,7 +21,7 @@ pub async fn mark(session: &mut Session, layout: &PublishingLayout, sequence: i6
     if let Some(column) = &layout.error {
         sql.push(", ").name(&column.name).push(" = ").bind(reason.replace('\0', "\\0"));
     }
-    session.execute(with_sequence(&mut sql, layout, sequence)).await.map(drop)
+    failpoint::around("source.set_aside", session.execute(with_sequence(&mut sql, layout, sequence))).await.map(drop)
 }
 
 /// Stages the row that has `key` as it is now: waiting, or failed for a reason. Returns whether there is one.
@@ -104,7 +105,7 @@ pub async fn retry(session: &mut Session, selected: &Selected, installed: &Insta
                     sequence,
                 ))
                 .await?;
-            session.commit().await?;
+            failpoint::around("source.retry", session.commit()).await?;
             count += 1;
         }
         if run.outcome == Outcome::Drained {

@@ -11,6 +11,7 @@ use super::selection::{Selected, is_reserved};
 use super::settings::{Format, PollMethod, PublicationSettings};
 use super::share::Buckets;
 use crate::connector::{Error, Fault, Result, TaskContext};
+use crate::failpoint;
 use crate::record::Type;
 use crate::sql::{
     Column, Dialect, Opcode, PublishingLayout, Right, Session, Slot, TableRef, TriggerNames, TriggerSpec, adb, ddl,
@@ -190,7 +191,8 @@ pub struct Step {
 
 pub async fn run_steps(session: &mut Session, steps: Vec<Step>) -> Result<()> {
     for Step { statement, failure } in steps {
-        session.script(&statement).await.map_err(|error| error.or_lost_race().context(failure))?;
+        let made = failpoint::around("source.table", session.script(&statement)).await;
+        made.map_err(|error| error.or_lost_race().context(failure))?;
     }
     Ok(())
 }
@@ -389,5 +391,5 @@ async fn copy_existing_rows(session: &mut Session, spec: &TriggerSpec<'_>, claim
     let mut state = claim.state.clone();
     state.backfill.copied = true;
     claim.save(session, state).await?;
-    session.commit().await
+    failpoint::around("source.copy", session.commit()).await
 }

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::selection::Selected;
 use crate::connector::{Error, Fault, FormatVersion, Result, TaskContext};
+use crate::failpoint;
 use crate::record::{Field, Type, Value};
 use crate::sql::ddl::{Blueprint, short_text};
 use crate::sql::{ColumnType, Dialect, Session, Sql, TableName, TableRef, TriggerNames};
@@ -290,7 +291,7 @@ impl Claim {
     /// Stores `state`, if it differs.
     pub async fn save(&mut self, session: &mut Session, state: CaptureState) -> Result<()> {
         if std::mem::replace(&mut self.state, state) != self.state {
-            session.execute(self.push_update(session.sql(""))).await?;
+            failpoint::around("source.claim", session.execute(self.push_update(session.sql("")))).await?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use super::failed;
 use super::install::{self, Installed};
 use super::selection::Selected;
 use crate::connector::{Class, Error, Result};
+use crate::failpoint;
 use crate::record::Value;
 use crate::sql::{Column, OnConflict, Opcode, Session, TriggerSpec, rows};
 
@@ -91,5 +92,5 @@ async fn stage_images<'a>(
     if !locked.is_empty() {
         failed::stage_locked(session, selected, spec, &locked, None).await?;
     }
-    session.commit().await.map(|()| busy)
+    failpoint::around("source.repair", session.commit()).await.map(|()| busy)
 }

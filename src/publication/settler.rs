@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 use super::position::{Position, Stamp};
 use super::receipt::Published;
 use crate::connector::{Fault, Result};
+use crate::failpoint;
 use crate::sql::{PublishingLayout, Session, Settlement, Sql, Status};
 
 /// A publishing table whose marked rows are deleted after a time.
@@ -60,19 +61,19 @@ async fn settle_all(
     expiry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-            job = jobs.recv() => {
-                let Some((last_batch, statements)) = job else { return Ok(()) };
-                for statement in statements {
-                    session.execute(statement).await?;
+                    job = jobs.recv() => {
+                        let Some((last_batch, statements)) = job else { return Ok(()) };
+                        for statement in statements {
+        failpoint::around("source.settle", session.execute(statement)).await?;
+                        }
+                        drop(report.send_replace(Ok(last_batch)));
+                    }
+                    _ = expiry.tick() => for retention in retentions {
+                        if expire_some(&mut session, retention).await? {
+                            expiry.reset_immediately();
+                        }
+                    },
                 }
-                drop(report.send_replace(Ok(last_batch)));
-            }
-            _ = expiry.tick() => for retention in retentions {
-                if expire_some(&mut session, retention).await? {
-                    expiry.reset_immediately();
-                }
-            },
-        }
     }
 }
 

@@ -18,6 +18,7 @@ use super::settings::PublicationSettings;
 use super::share::Share;
 use super::staged::{Outcome, StagedRows};
 use crate::connector::{Offset, Result, TaskContext};
+use crate::failpoint;
 use crate::kafka::Router;
 use crate::sql::{Dialect, Session, Settlement, Sql, Status, TableKind};
 
@@ -67,6 +68,9 @@ impl TableTask {
         let installed =
             if share.number == 0 { installer.install(session).await? } else { installer.inspect(session).await? };
         receipts.retain(|receipt| receipt.capture == installed.state.id);
+        if failpoint::lacks("source.receipts") {
+            receipts.iter_mut().for_each(|receipt| receipt.unsettled.clear());
+        }
         let ordered = &installed.state.backfill;
         let progress =
             Progress::gather(&ordered.id, share.buckets(), receipts.iter().flat_map(|receipt| &receipt.backfill));

@@ -11,6 +11,7 @@ use super::settings::{Config, Method};
 use super::sql_text::{Piece, SqlText};
 use super::task::Page;
 use crate::connector::{Error, Fault, FormatVersion, Offset, Result, TaskContext};
+use crate::failpoint;
 use crate::record::verbatim::Stored;
 use crate::record::{Field, Op, Type, Value};
 use crate::sql::ddl::{Blueprint, short_text};
@@ -156,7 +157,7 @@ impl PostQueries {
                     .warn("the post query touched no row, so the same rows may be published again".to_owned());
             }
         }
-        session.commit().await
+        failpoint::around("query.post", session.commit()).await
     }
 
     /// The values of the bound columns for each row, ready to be bound again.

@@ -17,6 +17,7 @@ pub use refusal::Refusal;
 
 use crate::connector::{Error, Fault, Result};
 use crate::convert::{Registered, Registry, SchemaId, SchemaText};
+use crate::failpoint;
 use crate::kafka::{Horizon, Log};
 use catalog::{Change, Registration};
 
@@ -57,7 +58,7 @@ impl BuiltInRegistry {
         seen.clone().apply(change.clone())?;
         // Each change has a key of its own, so compaction removes none.
         let key = uuid::Uuid::new_v4().to_string();
-        self.log.put(&key, &change).await?;
+        failpoint::around("worker.schema", self.log.put(&key, &change)).await?;
         let (catalog, outcome) = self.replay(&key).await?;
         let lost = || {
             Error::setup(format!(

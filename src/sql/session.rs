@@ -6,6 +6,7 @@ use tracing::instrument::WithSubscriber;
 
 use super::{Dialect, Sql, Table, TableName, TableRef};
 use crate::connector::{Error, Fault, Result};
+use crate::failpoint;
 use crate::record::Value;
 
 /// Lets the server's own timeout, which names the cause, fire before ours.
@@ -119,7 +120,7 @@ impl Session {
 
     pub async fn run_all(&mut self, statements: &[String]) -> Result<()> {
         for statement in statements {
-            self.script(statement).await?;
+            failpoint::around("sql.statement", self.script(statement)).await?;
         }
         Ok(())
     }

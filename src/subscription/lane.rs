@@ -15,6 +15,7 @@ use super::offsets::{self, Move, Offsets, Place, lock_lanes};
 use super::shared::Shared;
 use super::sift::Sifter;
 use crate::connector::{Error, Fault, Result};
+use crate::failpoint;
 use crate::sql::{Opcode, Session};
 
 pub enum Message {
@@ -74,7 +75,7 @@ impl Lane {
             while count >= least {
                 let size = count.min(self.common.guards.batch_size());
                 let batch = waiting.iter_mut().flat_map(|(changes, _)| changes).take(size);
-                commit_in_parts(&mut self, batch).await.inspect_err(|error| {
+                failpoint::around("sink.apply", commit_in_parts(&mut self, batch)).await.inspect_err(|error| {
                     if error.fault == Fault::Timeout {
                         self.common.guards.timed_out(size);
                     }
@@ -127,7 +128,7 @@ impl Transactor for Lane {
         let for_topic = common.keeping.keep(session, changes, &fates, &gate).await.map_err(Setback::unkept)?;
         let replies = shared.finish(session, changes, &fates).await?;
         common.keeping.send(&for_topic).await.map_err(Setback::unkept)?;
-        shared.commit(session, &fates, replies).await?;
+        failpoint::around("sink.commit", shared.commit(session, &fates, replies)).await?;
 
         moves.iter().for_each(|moved| next[moved.claim] = moved.to);
         common.guards.committed(&fates);

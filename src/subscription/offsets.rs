@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::connector::{Claim, Error, Fault, FormatVersion, Result, SinkRecord, Start};
+use crate::failpoint;
 use crate::record::{Field, Type, Value};
 use crate::sql::ddl::{Blueprint, short_text};
 use crate::sql::{Session, Sql, TableName, TableRef};
@@ -169,7 +170,7 @@ impl Offsets {
         for claim in claims {
             session.begin().await?;
             let (epoch, found) = offsets.take_one(session, claim, layout).await.map_err(Error::or_lost_race)?;
-            session.commit().await?;
+            failpoint::around("sink.take", session.commit()).await?;
             offsets.epochs.push(epoch);
             taken.push(found);
         }
@@ -202,7 +203,7 @@ impl Offsets {
                 Place::at(offset)
             }
         };
-        lanes.retain(|_, next| *next > floor);
+        lanes.retain(|_, next| *next > floor && !failpoint::lacks("sink.receipts"));
         for lane in layout.lanes().chain([FLOOR]) {
             lanes.entry(lane).or_insert(floor);
         }
@@ -225,7 +226,10 @@ impl Offsets {
     }
 
     pub async fn move_floors(&self, session: &mut Session, moves: &[Move]) -> Result<()> {
-        self.move_lane(session, FLOOR, moves).await
+        if moves.is_empty() {
+            return Ok(());
+        }
+        failpoint::around("sink.floor", self.move_lane(session, FLOOR, moves)).await
     }
 
     /// Fails unless each row still has this task's epoch and the offset that it last wrote.
@@ -251,7 +255,8 @@ impl Offsets {
                     .push(" AND next_member = ")
                     .bind(one.from.member)
             });
-            if session.execute(sql.push(")").done()).await.map_err(Error::blaming_no_record)? != moves.len() as u64 {
+            let matched = session.execute(sql.push(")").done()).await.map_err(Error::blaming_no_record)?;
+            if matched != moves.len() as u64 && !failpoint::lacks("sink.fencing") {
                 return Err(Fault::Fenced
                     .error(format!("another task has taken a partition of this one, or {} was changed", self.table)));
             }

@@ -12,6 +12,7 @@ use super::settings::Config;
 use super::sift::Fate;
 use crate::config::{Parse, Pattern, choice, settings};
 use crate::connector::{Claim, Error, FormatVersion, Message, Report, Result, SinkHost, TaskContext};
+use crate::failpoint;
 use crate::kafka::TopicName;
 use crate::record::{Field, Header, Row, Schema, Type, Value};
 use crate::sql::ddl::{Blueprint, short_text};
@@ -231,7 +232,8 @@ impl Replies {
                 replies.extend(Reply::try_from(row.split_off(1)));
                 ids.push(row);
             }
-            send(&self.config, &*self.host, replies).await.map_err(|error| error.context("cannot send replies"))?;
+            let sent = failpoint::around("sink.reply", send(&self.config, &*self.host, replies)).await;
+            sent.map_err(|error| error.context("cannot send replies"))?;
             rows::delete(&mut session, table, &columns[..1], &rows::slices(&ids)).await?;
             self.report.count("replies", ids.len());
         }

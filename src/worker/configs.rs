@@ -12,6 +12,7 @@ use super::loggers::Level;
 
 use crate::config::{Problems, Properties, files};
 use crate::connector::Result;
+use crate::failpoint;
 use crate::kafka::{Entry, Horizon, Log};
 
 const CONFIG: &str = "config:";
@@ -143,7 +144,7 @@ impl ConfigStore {
     }
 
     pub async fn put(&self, name: &str, config: &Properties) -> Result<()> {
-        self.log.put(&format!("{CONFIG}{name}"), config).await
+        failpoint::around("worker.config", self.log.put(&format!("{CONFIG}{name}"), config)).await
     }
 
     pub async fn put_state(&self, name: &str, state: TargetState) -> Result<()> {
@@ -155,7 +156,7 @@ impl ConfigStore {
     }
 
     pub async fn put_deal(&self, name: &str, deal: &Deal) -> Result<()> {
-        self.log.put(&format!("{DEAL}{name}"), deal).await
+        failpoint::around("source.deal", self.log.put(&format!("{DEAL}{name}"), deal)).await
     }
 
     /// The levels that were set at `offset` or later, oldest first.

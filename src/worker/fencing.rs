@@ -6,9 +6,13 @@ use super::Services;
 use super::configs::Deal;
 use super::runner::Runner;
 use crate::connector::{Fault, Result};
+use crate::failpoint;
 use crate::kafka::TransactionalProducer;
 
 pub fn transactional_id(services: &Services, connector: &str, task: u32) -> String {
+    if failpoint::lacks("source.fencing") {
+        return uuid::Uuid::new_v4().to_string();
+    }
     format!("{}-{connector}-{task}", services.config.group())
 }
 

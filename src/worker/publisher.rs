@@ -9,6 +9,7 @@ use super::runner::{Runner, thread_died};
 use super::transformed::{self, Extra, Transformed};
 use crate::connector::{Report, Result, SourceBatch};
 use crate::convert::Converter;
+use crate::failpoint;
 use crate::kafka::{Marker, Outgoing, TransactionalProducer, partition_for};
 use crate::record::group::{self, Member};
 use crate::record::{Op, Outline, Record, verbatim};
@@ -218,7 +219,7 @@ impl<'a> Publisher<'a> {
         let published = encoded.batch.records.len() - encoded.too_large.len();
         // With nothing sent there is no transaction.
         if published > 0 || !encoded.batch.offsets.is_empty() {
-            self.producer.commit()?;
+            failpoint::around("source.commit", async { self.producer.commit() }).await?;
             self.marker = Marker::after(self.marker.take(), &receipts);
             self.runner.committed(began.elapsed());
         }

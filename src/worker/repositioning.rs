@@ -9,6 +9,7 @@ use super::sink_host::subscribed_topics;
 use super::{Definition, Refusal, Services, TargetState, Worker, fencing};
 use crate::config::Parse;
 use crate::connector::{Direction, Offset, Partition, Result};
+use crate::failpoint;
 use crate::kafka::{Cluster, GroupOffsets, Position, TopicInfo, TopicName, TransactionalProducer, blocking, group};
 
 impl Worker {
@@ -76,7 +77,7 @@ impl Worker {
             changes.iter().try_for_each(|offset| services.offsets.write(&mut producer, &name, offset).map(drop))?;
             if changes.is_empty() { Ok(()) } else { producer.commit() }
         };
-        Ok(blocking(write).await?)
+        Ok(failpoint::around("source.reposition", blocking(write)).await?)
     }
 }
 

@@ -10,6 +10,7 @@ use super::decoder::Decoder;
 use super::runner::{Runner, thread_died};
 use super::sink_host::{Host, subscribed_topics};
 use crate::connector::{Claim, Error, Fault, Partition, Result, Sink, SinkBatch, SinkConnector, SinkRecord, Start};
+use crate::failpoint;
 
 use crate::kafka::TopicInfo;
 use crate::kafka::group::{self, Event, Member};
@@ -201,7 +202,7 @@ impl Assigned {
         }
         member.assign(partitions, &positions)?;
         // Before anything is applied: an offset left unmarked would win again after a crash, and repeat records.
-        member.commit(&positions, true)?;
+        failpoint::around("sink.mark", async { member.commit(&positions, true) }).await?;
         Ok(Self { sink, mirrored: positions.clone(), positions, opened: Instant::now(), checkpointed: Instant::now() })
     }
 
@@ -223,7 +224,7 @@ impl Assigned {
         let floors = self.sink.checkpoint().await?;
         let has_advanced = floors != self.mirrored;
         if has_advanced || member.commit_failed() || is_last {
-            member.commit(&floors, is_last)?;
+            failpoint::around("sink.mirror", async { member.commit(&floors, is_last) }).await?;
         }
         (self.mirrored, self.checkpointed) = (floors, Instant::now());
         Ok(has_advanced || self.mirrored == self.positions && self.opened.elapsed() > QUIET)

@@ -11,6 +11,7 @@ use super::fencing;
 use super::publisher::Publisher;
 use super::runner::{Runner, thread_died};
 use crate::connector::{Result, Source, SourceBatch, SourceConnector};
+use crate::failpoint;
 use crate::record::Record;
 
 /// One being committed, and one waiting behind it.
@@ -132,7 +133,7 @@ async fn publish_all(
                 break;
             }
         }
-        publisher.commit(encoded).await?;
+        failpoint::around("source.publish", publisher.commit(encoded)).await?;
     }
     Ok(())
 }

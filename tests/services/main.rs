@@ -14,6 +14,7 @@ mod connections;
 mod console;
 mod crashes;
 mod fast_paths;
+mod faults;
 mod foreign_avro;
 mod formats;
 mod hazards;

@@ -16,6 +16,7 @@ use crate::connector::{
     Cause, DeadLetters, Letter, LetterFilter, LetterState, OpenedLetter, Replay, ReplayFailure, Result, SinkHost,
     Tally, TaskContext,
 };
+use crate::failpoint;
 use crate::record::Value;
 use crate::sql::{Purpose, Session};
 use crate::subscription::offsets::lock_lanes;
@@ -110,7 +111,7 @@ impl Desk {
                 }
                 _ => drop(ledger.update(session, &ids, state, &[("replay_rate", rate.into())]).await?),
             }
-            session.commit().await?;
+            failpoint::around("sink.queue", session.commit()).await?;
             tally.add(state, ids.len());
             filter.after = last;
             if began.elapsed() > LONGEST_CALL {

@@ -15,6 +15,7 @@ use super::settings::{KeyPolicy, Tolerance};
 use super::sieve::Sieve;
 use super::{packing, topic, typed};
 use crate::connector::{Class, Error, Fault, LetterState, Message, Result};
+use crate::failpoint;
 use crate::record::temporal;
 use crate::sql::Session;
 use crate::subscription::change::Change;
@@ -214,7 +215,8 @@ impl Keeping {
             return Ok(());
         }
         let late = |_| Fault::Unavailable.error("the dead letter topic does not answer");
-        tokio::time::timeout(LONGEST_WAIT_FOR_KAFKA, self.shared.host.send(messages)).await.map_err(late)?
+        let sent = failpoint::around("sink.letter_topic", self.shared.host.send(messages));
+        tokio::time::timeout(LONGEST_WAIT_FOR_KAFKA, sent).await.map_err(late)?
     }
 
     /// An error may quote the row, so the log has it only where that is asked for.

@@ -16,6 +16,7 @@ use super::search::Entry;
 
 use super::{knot, loading};
 use crate::connector::{Error, Fault, LetterState, Replay, Result};
+use crate::failpoint;
 use crate::record::{Value, temporal};
 use crate::sql::Session;
 use crate::subscription::apply::Outcome;
@@ -209,7 +210,7 @@ impl Transactor for Replayer<'_> {
             if self.how.dry_run {
                 self.session.rollback().await?;
             } else {
-                shared.commit(self.session, &fates, replies).await?;
+                failpoint::around("sink.replay", shared.commit(self.session, &fates, replies)).await?;
                 shared.report.count("replayed", fates.iter().filter(|fate| fate.is_written()).count());
                 self.released.extend(released);
             }

@@ -1,13 +1,12 @@
 //! Databases, reached without any of the product's code. Every value is read as the database's own text.
 
-use std::process::Command;
 use std::sync::Arc;
 
 use sqlx::{AssertSqlSafe, Connection as _, MySqlConnection, PgConnection, Row, SqliteConnection};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
-use super::{free_port, repository, server, unique_name, until};
+use super::{server, unique_name, until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -68,17 +67,22 @@ impl Db {
     }
 
     async fn connect(kind: Kind, url: &str) -> Self {
+        Self::try_connect(kind, url).await.unwrap()
+    }
+
+    pub async fn try_connect(kind: Kind, url: &str) -> Result<Self, String> {
         let connection = match kind {
-            Kind::Postgres => Connection::Postgres(PgConnection::connect(url).await.unwrap()),
-            Kind::MySql => Connection::MySql(MySqlConnection::connect(url).await.unwrap()),
-            Kind::Sqlite => Connection::Sqlite(SqliteConnection::connect(url).await.unwrap()),
+            Kind::Postgres => PgConnection::connect(url).await.map(Connection::Postgres),
+            Kind::MySql => MySqlConnection::connect(url).await.map(Connection::MySql),
+            Kind::Sqlite => SqliteConnection::connect(url).await.map(Connection::Sqlite),
         };
+        let connection = connection.map_err(|error| error.to_string())?;
         let db = Self { kind, url: url.to_owned(), connection: Mutex::new(connection), folder: None };
         if kind == Kind::MySql {
             // So that one text serves all three databases.
-            db.run("SET sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES,NO_BACKSLASH_ESCAPES' /*M!, max_recursive_iterations = 1000000 */ /*!80003, cte_max_recursion_depth = 1000000 */").await;
+            db.try_rows("SET sql_mode = 'STRICT_ALL_TABLES,ANSI_QUOTES,NO_BACKSLASH_ESCAPES' /*M!, max_recursive_iterations = 1000000 */ /*!80003, cte_max_recursion_depth = 1000000 */").await?;
         }
-        db
+        Ok(db)
     }
 
     pub async fn another_session(&self) -> Self {
@@ -110,7 +114,8 @@ impl Db {
             Connection::Sqlite(connection) => {
                 // The driver panics on a cached `SELECT *` whose table has gained a column.
                 connection.clear_cached_statements().await.unwrap();
-                sqlx::raw_sql("SELECT count(*) FROM sqlite_schema").execute(&mut *connection).await.unwrap();
+                let reload = sqlx::raw_sql("SELECT count(*) FROM sqlite_schema").execute(&mut *connection).await;
+                reload.map_err(|error| error.to_string())?;
                 read!(connection)
             }
         })
@@ -127,12 +132,17 @@ impl Db {
     }
 
     pub async fn affected(&self, sql: &str) -> u64 {
+        self.try_affected(sql).await.unwrap()
+    }
+
+    pub async fn try_affected(&self, sql: &str) -> Result<u64, String> {
         let statement = sqlx::raw_sql(AssertSqlSafe(sql));
-        match &mut *self.connection.lock().await {
-            Connection::Postgres(connection) => statement.execute(connection).await.unwrap().rows_affected(),
-            Connection::MySql(connection) => statement.execute(connection).await.unwrap().rows_affected(),
-            Connection::Sqlite(connection) => statement.execute(connection).await.unwrap().rows_affected(),
-        }
+        let affected = match &mut *self.connection.lock().await {
+            Connection::Postgres(connection) => statement.execute(connection).await.map(|done| done.rows_affected()),
+            Connection::MySql(connection) => statement.execute(connection).await.map(|done| done.rows_affected()),
+            Connection::Sqlite(connection) => statement.execute(connection).await.map(|done| done.rows_affected()),
+        };
+        affected.map_err(|error| error.to_string())
     }
 
     pub async fn number(&self, sql: &str) -> i64 {
@@ -197,73 +207,5 @@ Kind::Sqlite => format!("{trigger} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'f
         format!(
             "(WITH RECURSIVE counted(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counted WHERE n < {count}) SELECT n FROM counted) AS numbers"
         )
-    }
-}
-
-/// A server for a test that stops it.
-pub struct OwnServer {
-    service: &'static str,
-    option: &'static str,
-    folder: TempDir,
-    port: u16,
-}
-
-impl OwnServer {
-    pub fn start(service: &'static str) -> Self {
-        Self::start_with(service, "")
-    }
-
-    /// Its certificate is for `localhost`, from the authority in [`OwnServer::authority`].
-    pub fn with_tls(service: &'static str) -> Self {
-        Self::start_with(service, "tls")
-    }
-
-    pub fn authority(&self) -> String {
-        self.folder.path().join("server/ca.pem").display().to_string()
-    }
-
-    pub fn start_with(service: &'static str, option: &'static str) -> Self {
-        let folder = tempfile::Builder::new()
-            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o755))
-            .tempdir()
-            .unwrap();
-        let server = Self { service, option, folder, port: free_port() };
-        server.resume();
-        server
-    }
-
-    pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.port)
-    }
-
-    #[allow(dead_code, reason = "only the benchmark asks")]
-    pub fn pid(&self) -> u32 {
-        std::fs::read_to_string(self.folder.path().join("server/pid")).unwrap().trim().parse().unwrap()
-    }
-
-    pub fn resume(&self) {
-        assert!(self.control("start"), "{} did not start", self.service);
-    }
-
-    /// Abruptly, as in a crash.
-    pub fn stop(&self) {
-        assert!(self.control("stop"), "{} did not stop", self.service);
-    }
-
-    fn control(&self, action: &str) -> bool {
-        let mut command = Command::new(repository("scripts/services").join(self.service));
-        command
-            .arg(action)
-            .arg(self.folder.path().join("server"))
-            .args([&self.port.to_string(), self.option])
-            .status()
-            .unwrap()
-            .success()
-    }
-}
-
-impl Drop for OwnServer {
-    fn drop(&mut self) {
-        self.control("stop");
     }
 }

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 
 use super::{DEADLINE, Worker, repository, server, until};
 
-fn client_config() -> ClientConfig {
-    ClientConfig::new().set("bootstrap.servers", server("KAFKA")).clone()
+fn client_config(brokers: &str) -> ClientConfig {
+    ClientConfig::new().set("bootstrap.servers", brokers).clone()
 }
 
 /// Runs one of Kafka's own tools, and returns all that it printed.
@@ -42,6 +42,8 @@ pub struct Raw {
 /// A record that a `read_committed` consumer saw.
 #[derive(Clone, Debug)]
 pub struct Seen {
+    /// Its partition and offset.
+    pub place: (i32, i64),
     pub key: Value,
     pub value: Value,
     pub headers: HashMap<String, String>,
@@ -95,26 +97,26 @@ impl<'a> Topic<'a> {
             .fold(NewTopic::new(&self.name, partitions, TopicReplication::Fixed(1)), |topic, (key, value)| {
                 topic.set(key, value)
             });
-        let admin = admin();
+        let admin = self.admin();
         let create = async || admin.create_topics([&topic], &AdminOptions::new()).await.unwrap().remove(0);
         drop(until("the topic to be created", create, Result::is_ok).await);
         self
     }
 
     pub async fn delete(&self) {
-        admin().delete_topics(&[&self.name], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+        self.admin().delete_topics(&[&self.name], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
     }
 
     /// For a test whose names are fixed, on servers that an earlier run has used.
     pub async fn delete_if_present(&self) {
-        admin().delete_topics(&[&self.name], &AdminOptions::new()).await.unwrap();
+        self.admin().delete_topics(&[&self.name], &AdminOptions::new()).await.unwrap();
     }
 
     /// As retention would.
     pub async fn delete_records_before(&self, offset: i64) {
         let mut list = TopicPartitionList::new();
         list.add_partition_offset(&self.name, 0, Offset::Offset(offset)).unwrap();
-        admin().delete_records(&list, &AdminOptions::new()).await.unwrap();
+        self.admin().delete_records(&list, &AdminOptions::new()).await.unwrap();
     }
 
     /// Registers a schema for `side`, which is `key` or `value`.
@@ -149,7 +151,7 @@ impl<'a> Topic<'a> {
     }
 
     pub async fn send(&self, records: &[Raw]) {
-        let mut config = client_config();
+        let mut config = client_config(&self.worker.brokers);
         let producer: FutureProducer = config
             .set("enable.idempotence", "true")
             .set("partitioner", "murmur2_random")
@@ -175,8 +177,7 @@ impl<'a> Topic<'a> {
 
     /// Every committed record, partition by partition; none if the topic does not exist.
     pub async fn read(&self) -> Vec<Seen> {
-        let name = self.name.clone();
-        let messages = tokio::task::spawn_blocking(move || read_committed(&name)).await.unwrap();
+        let messages = self.messages().await;
         let mut schemas = HashMap::new();
         let mut seen = Vec::new();
         for message in messages {
@@ -187,6 +188,7 @@ impl<'a> Topic<'a> {
                 })
                 .collect();
             seen.push(Seen {
+                place: (message.partition(), message.offset()),
                 key: self.decode(message.key(), &mut schemas).await,
                 value: self.decode(message.payload(), &mut schemas).await,
                 headers,
@@ -197,8 +199,7 @@ impl<'a> Topic<'a> {
 
     /// The same records, undecoded and without their headers.
     pub async fn read_raw(&self) -> Vec<Raw> {
-        let name = self.name.clone();
-        let messages = tokio::task::spawn_blocking(move || read_committed(&name)).await.unwrap();
+        let messages = self.messages().await;
         let raw = |message: &OwnedMessage| Raw {
             key: message.key().map(Vec::from),
             value: message.payload().map(Vec::from),
@@ -224,6 +225,15 @@ impl<'a> Topic<'a> {
             .collect()
     }
 
+    async fn messages(&self) -> Vec<OwnedMessage> {
+        let (brokers, name) = (self.worker.brokers.clone(), self.name.clone());
+        tokio::task::spawn_blocking(move || read_committed(&brokers, &name)).await.unwrap()
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        client_config(&self.worker.brokers).create().unwrap()
+    }
+
     async fn decode(&self, bytes: Option<&[u8]>, schemas: &mut HashMap<u32, apache_avro::Schema>) -> Value {
         let Some(bytes) = bytes else { return Value::Null };
         assert_eq!(bytes[0], 0);
@@ -238,12 +248,8 @@ impl<'a> Topic<'a> {
     }
 }
 
-fn admin() -> AdminClient<DefaultClientContext> {
-    client_config().create().unwrap()
-}
-
-fn read_committed(topic: &str) -> Vec<OwnedMessage> {
-    let mut config = client_config();
+fn read_committed(brokers: &str, topic: &str) -> Vec<OwnedMessage> {
+    let mut config = client_config(brokers);
     config
         .set("group.id", "tests")
         .set("enable.auto.commit", "false")

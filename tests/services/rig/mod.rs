@@ -2,6 +2,7 @@
 
 mod database;
 mod kafka;
+mod own_server;
 mod proxy;
 mod registry;
 mod worker;
@@ -10,9 +11,10 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use database::{Db, Kind, OwnServer};
-pub use kafka::{Raw, Topic, Writer, kafka_tool, kafka_tool_at};
-pub use proxy::{Link, Proxy};
+pub use database::{Db, Kind};
+pub use kafka::{Raw, Seen, Topic, Writer, kafka_tool, kafka_tool_at};
+pub use own_server::OwnServer;
+pub use proxy::{Link, Proxy, Request};
 pub use registry::ScriptedRegistry;
 pub use worker::{Worker, rowferry, run};
 
@@ -56,14 +58,23 @@ pub fn free_port() -> u16 {
 }
 
 /// Waits until `look` sees something that `is_wanted`, and returns it. At the deadline it shows the last sight.
-pub async fn until<T: Debug>(what: &str, mut look: impl AsyncFnMut() -> T, is_wanted: impl Fn(&T) -> bool) -> T {
+pub async fn until<T: Debug>(what: &str, look: impl AsyncFnMut() -> T, is_wanted: impl Fn(&T) -> bool) -> T {
+    until_within(DEADLINE, what, look, is_wanted).await
+}
+
+pub async fn until_within<T: Debug>(
+    deadline: Duration,
+    what: &str,
+    mut look: impl AsyncFnMut() -> T,
+    is_wanted: impl Fn(&T) -> bool,
+) -> T {
     let began = Instant::now();
     loop {
         let seen = look().await;
         if is_wanted(&seen) {
             return seen;
         }
-        assert!(began.elapsed() < DEADLINE, "gave up waiting for {what}; last seen: {:.3000}", format!("{seen:?}"));
+        assert!(began.elapsed() < deadline, "gave up waiting for {what}; last seen: {:.3000}", format!("{seen:?}"));
         tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250))).await;
     }
 }

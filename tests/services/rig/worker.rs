@@ -29,6 +29,7 @@ pub struct Worker {
     /// The group, and the start of every connector's and topic's name.
     pub id: String,
     pub url: String,
+    pub brokers: String,
     pub folder: TempDir,
     pub program: PathBuf,
     pub arguments: Vec<String>,
@@ -51,11 +52,14 @@ impl Worker {
 
     /// One of the workers of a group.
     pub fn prepare_in(group: &str, more: &str) -> Self {
+        Self::prepare_at(server("KAFKA"), group, more)
+    }
+
+    pub fn prepare_at(brokers: String, group: &str, more: &str) -> Self {
         let (id, folder, url) =
             (group.to_owned(), TempDir::new().unwrap(), format!("http://127.0.0.1:{}", free_port()));
         let properties = format!(
-            "bootstrap.servers={}\ngroup.id={id}\nlisteners={url}\ntopic.creation.default.partitions=3\n{more}",
-            server("KAFKA")
+            "bootstrap.servers={brokers}\ngroup.id={id}\nlisteners={url}\ntopic.creation.default.partitions=3\n{more}"
         );
         let path = folder.path().join("worker.properties");
         std::fs::write(&path, properties).unwrap();
@@ -63,6 +67,7 @@ impl Worker {
         Self {
             id,
             url,
+            brokers,
             folder,
             program: binary().into(),
             arguments: vec!["run".to_owned(), path.display().to_string()],
@@ -99,6 +104,10 @@ impl Worker {
             drop(process.kill());
             process.wait().unwrap();
         }
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.process.as_mut().is_none_or(|process| process.try_wait().unwrap().is_some())
     }
 
     pub fn pid(&self) -> u32 {

@@ -1,0 +1,12 @@
+//! Faults, with an oracle outside the product. `docs/guarantees.md` describes the method.
+
+mod disk;
+mod failpoints;
+mod flow;
+mod nemesis;
+mod oracle;
+mod restarts;
+mod sabotage;
+mod stage;
+mod storm;
+mod writers;

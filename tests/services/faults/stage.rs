@@ -1,0 +1,214 @@
+//! The servers of a storm, and the links between them: three brokers, a registry, two workers and three flows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::disk::Disk;
+use super::flow::{End, Flow, source_script, target_script};
+use super::writers::Writers;
+use crate::rig::{Db, Kind, OwnServer, Proxy, Worker, free_port, unique_name};
+
+const WORKERS: usize = 2;
+const BROKERS: usize = 3;
+/// Each database is a source once and a target once.
+const DIALECTS: [(Kind, Kind); 3] =
+    [(Kind::Postgres, Kind::MySql), (Kind::MySql, Kind::Sqlite), (Kind::Sqlite, Kind::Postgres)];
+/// Timeouts are short, so that a round of faults takes seconds.
+const WORKER_PROPERTIES: &str =
+    "session.timeout.ms=3000\nslot.storage.partitions=4\nconsumer.session.timeout.ms=3000\n";
+const BROKER_PROPERTIES: &str = "inter.broker.listener.name=PLAINTEXT
+default.replication.factor=3
+min.insync.replicas=2
+offsets.topic.num.partitions=3
+offsets.topic.replication.factor=3
+transaction.state.log.num.partitions=3
+transaction.state.log.replication.factor=3
+transaction.state.log.min.isr=2
+group.min.session.timeout.ms=3000
+broker.heartbeat.interval.ms=500
+broker.session.timeout.ms=4000
+leader.imbalance.check.interval.seconds=30
+";
+
+pub struct Server {
+    pub name: String,
+    pub disk: Disk,
+    process: Arc<OwnServer>,
+}
+
+impl Server {
+    fn new(name: String, mut process: OwnServer) -> Self {
+        let disk = Disk::of(process.folder());
+        process.variables.extend(disk.variables());
+        Self { name, disk, process: Arc::new(process) }
+    }
+
+    pub async fn stop(&self) {
+        let process = self.process.clone();
+        tokio::task::spawn_blocking(move || process.stop()).await.unwrap();
+    }
+
+    pub async fn resume(&self) {
+        let process = self.process.clone();
+        tokio::task::spawn_blocking(move || process.resume()).await.unwrap();
+    }
+
+    pub async fn is_listening(&self) -> bool {
+        tokio::net::TcpStream::connect(self.process.address()).await.is_ok()
+    }
+}
+
+/// Proxies that break together.
+pub struct Route {
+    pub name: String,
+    pub proxies: Vec<Proxy>,
+}
+
+#[derive(Default)]
+pub struct Routes {
+    /// From each worker to the brokers.
+    pub kafka: Vec<Route>,
+    pub registry: Vec<Route>,
+    pub sources: Vec<Route>,
+    pub targets: Vec<Route>,
+    pub writers: Vec<Route>,
+}
+
+pub struct Stage {
+    pub workers: Vec<Mutex<Worker>>,
+    urls: Vec<String>,
+    http: reqwest::Client,
+    /// A worker of another group, for its built-in registry.
+    pub registry: Mutex<Worker>,
+    pub flows: Vec<Flow>,
+    pub routes: Routes,
+    /// That of the SQLite target, which only the workers find full.
+    pub file_disk: Disk,
+    pub databases: Vec<Server>,
+    pub brokers: Vec<Server>,
+}
+
+impl Stage {
+    pub async fn start() -> Self {
+        let mut routes = Routes::default();
+        let brokers = prepare_brokers(&mut routes).await;
+        let databases =
+            ["postgres", "mysql"].map(|service| Server::new(service.to_owned(), OwnServer::prepare(service, "")));
+        join_all(brokers.iter().chain(&databases).map(Server::resume)).await;
+
+        let direct: Vec<String> = brokers.iter().map(|broker| broker.process.address()).collect();
+        let mut registry = Worker::prepare_at(direct.join(","), "registry", WORKER_PROPERTIES);
+        registry.resume().await;
+        let registry_url =
+            format!("http://{}/registry", add_route(&mut routes.registry, "registry", registry.address()).await);
+        let common = json!({"key.converter.schema.registry.url": registry_url, "value.converter.schema.registry.url": registry_url,
+            "query.timeout.ms": 4000});
+
+        let mut flows = Vec::new();
+        for (from, to) in DIALECTS {
+            let (source, target) =
+                (create(from, &databases, &source_script()).await, create(to, &databases, &target_script(to)).await);
+            flows.push(Flow {
+                name: format!("{from:?}-{to:?}").to_lowercase(),
+                writers: Writers::new(from, routed(&mut routes.writers, "writers", &source).await),
+                source: End { url: routed(&mut routes.sources, "source", &source).await, db: source },
+                target: End { url: routed(&mut routes.targets, "target", &target).await, db: target },
+                common: common.clone(),
+            });
+        }
+        let file = flows.iter().find_map(|flow| flow.target.url.strip_prefix("sqlite:")).unwrap();
+        let file_disk = Disk::of(std::path::Path::new(file).parent().unwrap());
+
+        let (group, mut workers) = (unique_name(), Vec::new());
+        for route in &routes.kafka {
+            let addresses: Vec<&str> = route.proxies.iter().map(|proxy| &*proxy.address).collect();
+            let mut worker = Worker::prepare_at(addresses.join(","), &group, WORKER_PROPERTIES).with_failpoints();
+            worker.variables.extend(file_disk.variables());
+            worker.resume().await;
+            workers.push(worker);
+        }
+        for flow in &flows {
+            flow.start(&workers[0]).await;
+        }
+        Self {
+            urls: workers.iter().map(|worker| worker.url.clone()).collect(),
+            http: registry.http.clone(),
+            workers: workers.into_iter().map(Mutex::new).collect(),
+            registry: Mutex::new(registry),
+            flows,
+            routes,
+            file_disk,
+            databases: databases.into(),
+            brokers,
+        }
+    }
+
+    /// The answer of a worker that has carried out the request. Under faults there may be none.
+    pub async fn request(&self, worker: usize, method: &str, path: &str, body: Value) -> Option<Value> {
+        let request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.urls[worker]));
+        let reply = request.json(&body).timeout(Duration::from_secs(5)).send().await.ok()?.error_for_status().ok()?;
+        Some(reply.json().await.unwrap_or_default())
+    }
+}
+
+/// Each has a listener for each worker, which it advertises under a proxy's address.
+async fn prepare_brokers(routes: &mut Routes) -> Vec<Server> {
+    let local = || format!("127.0.0.1:{}", free_port());
+    let controllers: Vec<String> = (0..BROKERS).map(|_| local()).collect();
+    let voters: Vec<String> =
+        controllers.iter().enumerate().map(|(node, address)| format!("{node}@{address}")).collect();
+    routes
+        .kafka
+        .extend((0..WORKERS).map(|worker| Route { name: format!("worker {worker} to Kafka"), proxies: Vec::new() }));
+    let mut brokers = Vec::new();
+    for (node, controller) in controllers.iter().enumerate() {
+        let mut process = OwnServer::prepare("kafka", "");
+        let mut advertised = format!("PLAINTEXT://{}", process.address());
+        let mut listeners = format!("{advertised},CONTROLLER://{controller}");
+        let mut protocols = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT".to_owned();
+        for (worker, route) in routes.kafka.iter_mut().enumerate() {
+            let address = local();
+            let proxy = Proxy::to(&address).await;
+            listeners += &format!(",WORKER{worker}://{address}");
+            advertised += &format!(",WORKER{worker}://{}", proxy.address);
+            protocols += &format!(",WORKER{worker}:PLAINTEXT");
+            route.proxies.push(proxy);
+        }
+        let properties = format!(
+            "node.id={node}\ncontroller.quorum.voters={}\nlisteners={listeners}\nadvertised.listeners={advertised}\n\
+             listener.security.protocol.map={protocols}\n{BROKER_PROPERTIES}",
+            voters.join(",")
+        );
+        process.variables.push(("ROWFERRY_KAFKA_PROPERTIES", properties));
+        brokers.push(Server::new(format!("broker {node}"), process));
+    }
+    brokers
+}
+
+async fn create(kind: Kind, servers: &[Server], script: &str) -> Db {
+    if kind == Kind::Sqlite {
+        return Db::new(kind, &format!("PRAGMA journal_mode = WAL; {script}")).await;
+    }
+    Db::on_server(kind, &servers.iter().find(|server| server.name == kind.service()).unwrap().process.address(), script)
+        .await
+}
+
+/// The database's URL by way of a new route, without TLS so that a proxy can see a commit. A file has no route.
+async fn routed(routes: &mut Vec<Route>, role: &str, db: &Db) -> String {
+    if db.kind == Kind::Sqlite {
+        return db.url.clone();
+    }
+    let address = add_route(routes, &format!("{} {role}", db.kind.service()), db.address()).await;
+    db.url.replace(db.address(), &address) + if db.kind == Kind::MySql { "?ssl-mode=disabled" } else { "" }
+}
+
+async fn add_route(routes: &mut Vec<Route>, name: &str, upstream: &str) -> String {
+    let proxy = Proxy::to(upstream).await;
+    let address = proxy.address.clone();
+    routes.push(Route { name: name.to_owned(), proxies: vec![proxy] });
+    address
+}
