@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::contexts::Watched;
+use super::contexts::{Logged, Watched};
 use super::errors::classify;
 use super::security::Access;
 use super::tokens::TakesTokens;
@@ -38,6 +39,8 @@ pub struct Cluster {
     /// Writes the internal topics, and asks for metadata and offsets.
     pub(super) producer: Arc<FutureProducer<Watched>>,
     refusal: Watched,
+    /// With the same credentials. It asks for groups' offsets, and is made when that is first done.
+    onlooker: Arc<Mutex<Option<Arc<BaseConsumer<Logged>>>>>,
     /// Topics that a connector must not write its records to.
     pub(super) reserved: Vec<String>,
     /// With the producer's own settings. It is made when a sink first sends a record.
@@ -56,6 +59,7 @@ impl Cluster {
             role: Role::Admin,
             producer,
             refusal,
+            onlooker: Arc::default(),
             reserved: Vec::new(),
             sender: Mutex::default(),
         }))
@@ -88,6 +92,7 @@ impl Cluster {
             role,
             producer,
             refusal,
+            onlooker: if is_shared { self.onlooker.clone() } else { Arc::default() },
             reserved,
             sender: Mutex::default(),
         });
@@ -111,6 +116,20 @@ impl Cluster {
             || plain_producer(settings, &settings.native, &self.access[Role::Producer as usize]).map(|made| made.0);
         let producer = sender.take().map_or_else(make, Ok)?;
         Ok(sender.insert(producer).clone())
+    }
+
+    /// It never joins `group`, and serves for any other too.
+    pub(super) fn onlooker(&self, group: &str) -> Result<Arc<BaseConsumer<Logged>>> {
+        let mut kept = self.onlooker.lock();
+        let make = || self.create(self.role, &self.consumer_config("rowferry-lag", group), Logged);
+        let consumer = kept.take().map_or_else(make, Ok)?;
+        Ok(kept.insert(consumer).clone())
+    }
+
+    pub(super) fn drop_onlooker(&self) {
+        // Closing it takes a while, so the lock is given up first.
+        let onlooker = self.onlooker.lock().take();
+        drop(onlooker);
     }
 
     pub(super) fn admin_config(&self) -> ClientConfig {

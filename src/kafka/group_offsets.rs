@@ -38,7 +38,7 @@ impl GroupOffsets {
 
     /// Of every topic, even one that the sink no longer reads.
     pub fn read(&self) -> Result<Vec<(Partition, i64)>> {
-        let listed = native::list_offsets(self.consumer.client(), &self.group, REQUEST_TIMEOUT)?;
+        let listed = native::list_offsets(&self.consumer, &self.group, REQUEST_TIMEOUT)?;
         let kept = listed.into_iter().filter(|(_, offset, metadata)| *offset >= 0 && metadata != RESET.as_bytes());
         let mut offsets: Vec<_> = kept.map(|(partition, offset, _)| (partition, offset)).collect();
         offsets.sort();

@@ -7,6 +7,7 @@ use std::{ptr, slice};
 
 use rdkafka::bindings as sys;
 use rdkafka::client::Client;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
@@ -109,11 +110,17 @@ fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(|_| Fault::Misconfigured.error("Kafka takes no text with a NUL character; remove it"))
 }
 
+/// librdkafka never forgets a request that waits for a group's coordinator. If it has timed out by the time that one
+/// appears, freed memory is used. So such a request is given the most time there is, and whoever stops waiting for it
+/// must drop the client.
+const NEVER: Duration = Duration::from_secs(3600);
+
 /// Makes the admin request that `send` starts, and gives its answer unless that is an error.
 fn ask<C: ClientContext>(
     client: &Client<C>,
     subject: &str,
     timeout: Duration,
+    patience: Duration,
     send: impl FnOnce(*mut sys::rd_kafka_t, *const sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
 ) -> Result<Owned<sys::rd_kafka_event_t>> {
     let (handle, timeout_ms) = (client.native_ptr(), timeout.as_millis() as i32);
@@ -127,7 +134,7 @@ fn ask<C: ClientContext>(
         let queue = Owned(sys::rd_kafka_queue_new(handle), sys::rd_kafka_queue_destroy);
         sys::rd_kafka_AdminOptions_set_request_timeout(options.0, timeout_ms, reason.as_mut_ptr(), reason.len());
         send(handle, options.0, queue.0);
-        let event = Owned(sys::rd_kafka_queue_poll(queue.0, timeout_ms * 2), sys::rd_kafka_event_destroy);
+        let event = Owned(sys::rd_kafka_queue_poll(queue.0, patience.as_millis() as i32), sys::rd_kafka_event_destroy);
         if event.0.is_null() {
             return Err(unanswered(subject));
         }
@@ -185,12 +192,12 @@ pub struct Group {
     pub members: Vec<(String, BTreeSet<i32>)>,
 }
 
-/// `rdkafka` can only ask every broker for every group.
+/// `rdkafka` can only ask every broker for every group. After an error, drop the client: see [`NEVER`].
 pub fn describe_group<C: ClientContext>(client: &Client<C>, name: &str, timeout: Duration) -> Result<Group> {
     let owned = c_string(name)?;
     // SAFETY: the name outlives the request, and all that is read from the event is copied before it is freed.
     unsafe {
-        let event = ask(client, "a group", timeout, |handle, options, queue| {
+        let event = ask(client, "a group", NEVER, timeout, |handle, options, queue| {
             sys::rd_kafka_DescribeConsumerGroups(handle, &mut owned.as_ptr(), 1, options, queue)
         })?;
         let result = sys::rd_kafka_event_DescribeConsumerGroups_result(event.0).as_ref();
@@ -216,8 +223,10 @@ pub fn describe_group<C: ClientContext>(client: &Client<C>, name: &str, timeout:
 }
 
 /// Every offset of a group, with its metadata. `rdkafka` gives only those of partitions that are named.
-pub fn list_offsets<C: ClientContext>(
-    client: &Client<C>,
+/// The client must have a group of its own: librdkafka follows a null pointer otherwise when a coordinator has moved.
+/// After an error, drop it: see [`NEVER`].
+pub fn list_offsets<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
     name: &str,
     timeout: Duration,
 ) -> Result<Vec<(Partition, i64, Vec<u8>)>> {
@@ -228,7 +237,7 @@ pub fn list_offsets<C: ClientContext>(
             sys::rd_kafka_ListConsumerGroupOffsets_new(owned.as_ptr(), ptr::null()),
             sys::rd_kafka_ListConsumerGroupOffsets_destroy,
         );
-        let event = ask(client, "offsets", timeout, |handle, options, queue| {
+        let event = ask(consumer.client(), "offsets", NEVER, timeout, |handle, options, queue| {
             sys::rd_kafka_ListConsumerGroupOffsets(handle, &mut request.0, 1, options, queue)
         })?;
         let result = sys::rd_kafka_event_ListConsumerGroupOffsets_result(event.0).as_ref();
@@ -279,7 +288,7 @@ pub fn describe_topics<C: ClientContext>(
             sys::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len()),
             sys::rd_kafka_TopicCollection_destroy,
         );
-        let event = ask(client, "topics", timeout, |handle, options, queue| {
+        let event = ask(client, "topics", timeout, timeout * 2, |handle, options, queue| {
             sys::rd_kafka_DescribeTopics(handle, topics.0, options, queue)
         })?;
         let result = sys::rd_kafka_event_DescribeTopics_result(event.0);

@@ -21,9 +21,12 @@ impl Cluster {
         Ok(listed.groups().iter().map(|group| group.name().to_owned()).collect())
     }
 
-    /// Every offset that the group has committed. It needs no client of its own, so it is cheap to repeat.
+    /// Every offset that the group has committed. It is cheap to repeat.
     pub fn all_committed(&self, group: &str) -> Result<HashMap<Partition, i64>> {
-        let listed = native::list_offsets(self.producer.client(), group, REQUEST_TIMEOUT)?;
+        let onlooker = self.onlooker(group)?;
+        // Nobody else takes its errors and log lines off its queue, and a poll does not tell whether it took a line.
+        (0..100).for_each(|_| drop(onlooker.poll(Duration::ZERO)));
+        let listed = native::list_offsets(&onlooker, group, REQUEST_TIMEOUT).inspect_err(|_| self.drop_onlooker())?;
         Ok(listed.into_iter().filter(|(_, offset, _)| *offset >= 0).map(|(at, offset, _)| (at, offset)).collect())
     }
 
@@ -86,5 +89,43 @@ impl Cluster {
             }
         }
         Ok(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdkafka::mocking::MockCluster;
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    use super::*;
+    use crate::config::{Properties, Reader};
+    use crate::kafka::{ClientSettings, Tuning};
+
+    fn cluster_at(brokers: String) -> Arc<Cluster> {
+        let settings = ClientSettings::read(&mut Reader::new(&Properties::default()), &[brokers]);
+        Cluster::new(&settings.unwrap(), Tuning::default()).unwrap()
+    }
+
+    #[test]
+    fn a_coordinator_that_has_moved_does_not_end_the_process() {
+        let broker = MockCluster::new(1).unwrap();
+        broker.request_errors(RDKafkaApiKey::OffsetFetch, &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_NOT_COORDINATOR]);
+        let refusal = cluster_at(broker.bootstrap_servers()).all_committed("readers").unwrap_err();
+        assert!(refusal.fault == Fault::Unavailable && refusal.message.contains("Not coordinator"), "{refusal}");
+    }
+
+    #[test]
+    fn a_coordinator_that_comes_back_too_late_does_not_end_the_process() {
+        let broker = MockCluster::new(1).unwrap();
+        let cluster = cluster_at(broker.bootstrap_servers());
+        broker.broker_down(1).unwrap();
+        assert!(cluster.all_committed("readers").unwrap_err().message.contains("did not answer"));
+        broker.broker_up(1).unwrap();
+        // The mock can answer such a request only with an error.
+        broker.request_errors(
+            RDKafkaApiKey::OffsetFetch,
+            &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED],
+        );
+        assert_eq!(cluster.all_committed("readers").unwrap_err().fault, Fault::Misconfigured);
     }
 }

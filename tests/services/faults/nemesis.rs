@@ -63,27 +63,38 @@ pub const STEADY_STEPS: [&str; 7] =
     ["source.publish", "source.commit", "source.settle", "sink.apply", "sink.commit", "sink.floor", "sink.mirror"];
 
 /// Time is counted in the transactions that the writers attempt, of which there are about 60 a second.
-const SHORT: std::ops::Range<usize> = 10..150;
+const SHORT: std::ops::Range<usize> = 10..100;
 /// Past a worker's session, so that its tasks move.
-const LONG: std::ops::Range<usize> = 300..450;
-const PATIENCE: usize = 400;
+const LONG: std::ops::Range<usize> = 250..350;
+const PATIENCE: usize = 200;
 
-/// One fault of a round.
+/// One fault.
 pub struct Nemesis<'a> {
-    pub stage: &'a Stage,
-    pub random: Rng,
-    /// What the round's faults have taken. No two have the same victim, since each heals its own.
-    pub victims: &'a Mutex<BTreeSet<String>>,
+    stage: &'a Stage,
+    random: Rng,
+    /// Of all faults under way. No two have the same one, since each heals its own.
+    victims: &'a Mutex<BTreeSet<String>>,
+    own_victims: Vec<String>,
+}
+
+impl Drop for Nemesis<'_> {
+    fn drop(&mut self) {
+        self.victims.lock().unwrap().retain(|victim| !self.own_victims.contains(victim));
+    }
 }
 
 impl<'a> Nemesis<'a> {
+    pub fn new(stage: &'a Stage, random: Rng, victims: &'a Mutex<BTreeSet<String>>) -> Self {
+        Self { stage, random, victims, own_victims: Vec::new() }
+    }
+
     /// Returns what was done, or nothing if the fault did not fire.
     pub async fn strike(mut self, fault: Fault) -> Option<String> {
         let (stage, routes) = (self.stage, &self.stage.routes);
         let is_sql_commit: Request =
             |bytes| bytes.windows(7).any(|word| word.starts_with(b"COMMIT") && word[6] != b'T');
         let is_end_txn: Request = |bytes| bytes.get(4..6) == Some(&[0, 26]);
-        let delay = self.random.usize(0..40);
+        let delay = self.random.usize(0..20);
         self.pass(delay).await;
         match fault {
             WorkerKilled | WorkerFrozen | CrashAtStep | FreezeAtStep => self.harm_worker(fault).await,
@@ -154,7 +165,7 @@ impl<'a> Nemesis<'a> {
 
     async fn break_link(&mut self, link: Link) -> Option<String> {
         let routes = &self.stage.routes;
-        let all: Vec<&Route> =
+        let all: Vec<&'a Route> =
             [&routes.kafka, &routes.registry, &routes.sources, &routes.targets].into_iter().flatten().collect();
         let route = *self.pick(&all);
         let what = self.take(&route.name)?;
@@ -190,7 +201,7 @@ impl<'a> Nemesis<'a> {
         disk.fill();
         let set_bulky = |is_bulky| stage.flows.iter().for_each(|flow| flow.writers.is_bulky.store(is_bulky, SeqCst));
         set_bulky(true);
-        self.wait_for(|| disk.has_refused()).await;
+        self.wait_at_most(3 * PATIENCE, || disk.has_refused()).await;
         let length = self.random.usize(SHORT);
         self.pass(length).await;
         set_bulky(false);
@@ -231,8 +242,11 @@ impl<'a> Nemesis<'a> {
         &choices[self.random.usize(..choices.len())]
     }
 
-    fn take(&self, victim: &str) -> Option<String> {
-        self.victims.lock().unwrap().insert(victim.to_owned()).then(|| victim.to_owned())
+    fn take(&mut self, victim: &str) -> Option<String> {
+        self.victims.lock().unwrap().insert(victim.to_owned()).then(|| {
+            self.own_victims.push(victim.to_owned());
+            victim.to_owned()
+        })
     }
 
     async fn last(&mut self) {

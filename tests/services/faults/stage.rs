@@ -102,6 +102,7 @@ impl Stage {
 
         let direct: Vec<String> = brokers.iter().map(|broker| broker.process.address()).collect();
         let mut registry = Worker::prepare_at(direct.join(","), "registry", WORKER_PROPERTIES);
+        keep_log(&registry, "registry");
         registry.resume().await;
         let registry_url =
             format!("http://{}/registry", add_route(&mut routes.registry, "registry", registry.address()).await);
@@ -128,6 +129,7 @@ impl Stage {
             let addresses: Vec<&str> = route.proxies.iter().map(|proxy| &*proxy.address).collect();
             let mut worker = Worker::prepare_at(addresses.join(","), &group, WORKER_PROPERTIES).with_failpoints();
             worker.variables.extend(file_disk.variables());
+            keep_log(&worker, &format!("worker-{}", workers.len()));
             worker.resume().await;
             workers.push(worker);
         }
@@ -153,6 +155,13 @@ impl Stage {
         let reply = request.json(&body).timeout(Duration::from_secs(5)).send().await.ok()?.error_for_status().ok()?;
         Some(reply.json().await.unwrap_or_default())
     }
+}
+
+/// Where it outlives the test.
+fn keep_log(worker: &Worker, name: &str) {
+    let kept = format!("{}/storm-{}-{name}.log", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+    println!("The log of {name} is {kept}");
+    std::os::unix::fs::symlink(kept, worker.folder.path().join("log")).unwrap();
 }
 
 /// Each has a listener for each worker, which it advertises under a proxy's address.

@@ -1,6 +1,8 @@
 //! Rounds of faults at once, each followed by a recovery without help, and at the end the oracle.
 
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -11,6 +13,8 @@ use super::nemesis::{FAULTS, Fault, Nemesis};
 use super::oracle;
 use super::stage::Stage;
 
+const FAULTS_IN_A_ROUND: RangeInclusive<usize> = 8..=24;
+const FAULTS_AT_ONCE: RangeInclusive<usize> = 2..=6;
 /// A fault that misses this often in a row will never fire.
 const MOST_MISSES: usize = 25;
 
@@ -62,39 +66,61 @@ async fn nothing_is_lost_or_repeated_in_a_storm() {
     }
 }
 
+/// Deals faults in a shuffled order, and counts those that fire.
+struct Dealer {
+    random: Rng,
+    deck: VecDeque<Fault>,
+    fired: BTreeMap<Fault, usize>,
+    misses: BTreeMap<Fault, usize>,
+}
+
+impl Dealer {
+    fn deal(&mut self) -> (Fault, Rng) {
+        if self.deck.is_empty() {
+            self.deck.extend(FAULTS);
+            self.random.shuffle(self.deck.make_contiguous());
+        }
+        (self.deck.pop_front().unwrap(), self.random.fork())
+    }
+
+    /// One that has missed is dealt again before the deck is new, so that no kind is rare.
+    fn note(&mut self, fault: Fault, report: Option<String>) {
+        if let Some(report) = report {
+            println!("{} {fault:?}: {report}", chrono::Utc::now().format("%T"));
+            *self.fired.entry(fault).or_default() += 1;
+            self.misses.remove(&fault);
+        } else {
+            let misses = self.misses.entry(fault).or_default();
+            *misses += 1;
+            assert!(*misses < MOST_MISSES, "{fault:?} does not fire");
+            self.deck.extend((!self.deck.is_empty()).then_some(fault));
+        }
+    }
+}
+
 /// Goes on until `wanted` faults have fired, and each kind has. Returns their counts, and how long each recovery took.
 async fn rounds(stage: &Stage, wanted: usize, mut random: Rng) -> (BTreeMap<Fault, usize>, Vec<Duration>) {
-    let (mut fired, mut misses) = (BTreeMap::<Fault, usize>::new(), BTreeMap::<Fault, usize>::new());
-    let (mut deck, mut recoveries) = (VecDeque::new(), Vec::new());
+    let dealer =
+        Dealer { random: random.fork(), deck: VecDeque::new(), fired: BTreeMap::new(), misses: BTreeMap::new() };
+    let (dealer, victims, mut recoveries) = (RefCell::new(dealer), Default::default(), Vec::new());
+    let is_enough = |fired: &BTreeMap<_, usize>| fired.values().sum::<usize>() >= wanted && fired.len() == FAULTS.len();
     recover(stage).await;
-    while fired.values().sum::<usize>() < wanted || fired.len() < FAULTS.len() {
-        let size = random.usize(2..=8);
-        if deck.len() < size {
-            let mut more = FAULTS;
-            random.shuffle(&mut more);
-            deck.extend(more);
-        }
-        let (faults, victims, began) = (deck.drain(..size).collect::<Vec<_>>(), Default::default(), Instant::now());
-        let strike = |fault: &Fault| Nemesis { stage, random: random.fork(), victims: &victims }.strike(*fault);
-        let reports = join_all(faults.iter().map(strike)).await;
-        println!("{} round {}, of {:.1?}", chrono::Utc::now().format("%T"), recoveries.len() + 1, began.elapsed());
-        for (fault, report) in faults.into_iter().zip(reports) {
-            let missed = misses.entry(fault).or_default();
-            if let Some(report) = report {
-                println!("  {fault:?}: {report}");
-                (*missed, *fired.entry(fault).or_default()) = (0, fired.get(&fault).unwrap_or(&0) + 1);
-            } else {
-                *missed += 1;
-                assert!(*missed < MOST_MISSES, "{fault:?} does not fire");
-                deck.push_front(fault);
+    while !is_enough(&dealer.borrow().fired) {
+        let left = Cell::new(random.usize(FAULTS_IN_A_ROUND));
+        let one_after_another = async |_| {
+            while left.replace(left.get().saturating_sub(1)) > 0 {
+                let (fault, random) = dealer.borrow_mut().deal();
+                let report = Nemesis::new(stage, random, &victims).strike(fault).await;
+                dealer.borrow_mut().note(fault, report);
             }
-        }
+        };
+        join_all((0..random.usize(FAULTS_AT_ONCE)).map(one_after_another)).await;
         let healed = Instant::now();
         recover(stage).await;
         recoveries.push(healed.elapsed());
-        println!("  recovered in {:.1?}", healed.elapsed());
+        println!("Round {} is over, and all flows again after {:.1?}", recoveries.len(), healed.elapsed());
     }
-    (fired, recoveries)
+    (dealer.into_inner().fired, recoveries)
 }
 
 /// A server that a full disk has ended is started again, as its supervisor would. No worker may need that.
@@ -108,7 +134,7 @@ async fn recover(stage: &Stage) {
             }
         }
         for worker in stage.workers.iter().chain([&stage.registry]) {
-            assert!(!worker.lock().await.has_ended(), "a worker has ended by itself");
+            assert_eq!(worker.lock().await.ending(), None, "a worker has ended by itself");
         }
     };
     tokio::pin!(flowing);

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -106,8 +106,8 @@ impl Worker {
         }
     }
 
-    pub fn has_ended(&mut self) -> bool {
-        self.process.as_mut().is_none_or(|process| process.try_wait().unwrap().is_some())
+    pub fn ending(&mut self) -> Option<ExitStatus> {
+        self.process.as_mut().unwrap().try_wait().unwrap()
     }
 
     pub fn pid(&self) -> u32 {
@@ -125,8 +125,7 @@ impl Worker {
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
-        let process = self.process.as_mut().unwrap();
-        until("the worker to exit", async || process.try_wait().unwrap(), Option::is_some).await.unwrap().code()
+        until("the worker to exit", async || self.ending(), Option::is_some).await.unwrap().code()
     }
 
     /// As statuses name it.
