@@ -62,11 +62,11 @@ pub const FAULTS: [Fault; 18] = [
 pub const STEADY_STEPS: [&str; 7] =
     ["source.publish", "source.commit", "source.settle", "sink.apply", "sink.commit", "sink.floor", "sink.mirror"];
 
-/// Time is counted in the transactions that the writers attempt, of which there are about 60 a second.
-const SHORT: std::ops::Range<usize> = 10..100;
+/// Time is counted in the transactions that the writers attempt, of which there are about 25 a second.
+const SHORT: std::ops::Range<usize> = 5..40;
 /// Past a worker's session, so that its tasks move.
-const LONG: std::ops::Range<usize> = 250..350;
-const PATIENCE: usize = 200;
+const LONG: std::ops::Range<usize> = 90..130;
+const PATIENCE: usize = 60;
 
 /// One fault.
 pub struct Nemesis<'a> {
@@ -94,7 +94,7 @@ impl<'a> Nemesis<'a> {
         let is_sql_commit: Request =
             |bytes| bytes.windows(7).any(|word| word.starts_with(b"COMMIT") && word[6] != b'T');
         let is_end_txn: Request = |bytes| bytes.get(4..6) == Some(&[0, 26]);
-        let delay = self.random.usize(0..20);
+        let delay = self.random.usize(0..8);
         self.pass(delay).await;
         match fault {
             WorkerKilled | WorkerFrozen | CrashAtStep | FreezeAtStep => self.harm_worker(fault).await,
@@ -201,7 +201,7 @@ impl<'a> Nemesis<'a> {
         disk.fill();
         let set_bulky = |is_bulky| stage.flows.iter().for_each(|flow| flow.writers.is_bulky.store(is_bulky, SeqCst));
         set_bulky(true);
-        self.wait_at_most(3 * PATIENCE, || disk.has_refused()).await;
+        self.wait_at_most(4 * PATIENCE, || disk.has_refused()).await;
         let length = self.random.usize(SHORT);
         self.pass(length).await;
         set_bulky(false);

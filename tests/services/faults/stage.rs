@@ -19,7 +19,7 @@ const DIALECTS: [(Kind, Kind); 3] =
     [(Kind::Postgres, Kind::MySql), (Kind::MySql, Kind::Sqlite), (Kind::Sqlite, Kind::Postgres)];
 /// Timeouts are short, so that a round of faults takes seconds.
 const WORKER_PROPERTIES: &str =
-    "session.timeout.ms=3000\nslot.storage.partitions=4\nconsumer.session.timeout.ms=3000\n";
+    "session.timeout.ms=3000\nslot.storage.partitions=4\nconsumer.session.timeout.ms=3000\nrequest.timeout.ms=4000\n";
 const BROKER_PROPERTIES: &str = "inter.broker.listener.name=PLAINTEXT
 default.replication.factor=3
 min.insync.replicas=2
@@ -107,7 +107,7 @@ impl Stage {
         let registry_url =
             format!("http://{}/registry", add_route(&mut routes.registry, "registry", registry.address()).await);
         let common = json!({"key.converter.schema.registry.url": registry_url, "value.converter.schema.registry.url": registry_url,
-            "query.timeout.ms": 4000});
+            "query.timeout.ms": 3000});
 
         let mut flows = Vec::new();
         for (from, to) in DIALECTS {

@@ -8,13 +8,12 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use futures_util::future::join_all;
 
-use super::flow::Flow;
 use super::nemesis::{FAULTS, Fault, Nemesis};
 use super::oracle;
 use super::stage::Stage;
 
-const FAULTS_IN_A_ROUND: RangeInclusive<usize> = 8..=24;
-const FAULTS_AT_ONCE: RangeInclusive<usize> = 2..=6;
+const FAULTS_IN_A_ROUND: RangeInclusive<usize> = 12..=40;
+const FAULTS_AT_ONCE: RangeInclusive<usize> = 3..=6;
 /// A fault that misses this often in a row will never fire.
 const MOST_MISSES: usize = 25;
 
@@ -25,12 +24,20 @@ fn setting(name: &str, default: u64) -> u64 {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "it needs the machine to itself, so scripts/faults runs it"]
 async fn nothing_is_lost_or_repeated_in_a_storm() {
+    tokio::select! {
+    () = Box::pin(storm()) => {}
+    // So that its servers are stopped.
+    _ = tokio::signal::ctrl_c() => panic!("interrupted"),
+    }
+}
+
+async fn storm() {
     let (wanted, seed) = (setting("ROWFERRY_FAULTS", 1) as usize, setting("ROWFERRY_TEST_SEED", 1));
     let (stage, began) = (Stage::start().await, Instant::now());
     let [one, two, three] = &stage.flows[..] else { unreachable!() };
-    let storm = rounds(&stage, wanted, Rng::with_seed(seed));
+    let faults = rounds(&stage, wanted, Rng::with_seed(seed));
     let (fired, mut recoveries) =
-        one.writers.during(seed, two.writers.during(seed + 1, three.writers.during(seed + 2, storm))).await;
+        one.writers.during(seed, two.writers.during(seed + 1, three.writers.during(seed + 2, faults))).await;
 
     recoveries.sort();
     println!(
@@ -118,14 +125,18 @@ async fn rounds(stage: &Stage, wanted: usize, mut random: Rng) -> (BTreeMap<Faul
         let healed = Instant::now();
         recover(stage).await;
         recoveries.push(healed.elapsed());
-        println!("Round {} is over, and all flows again after {:.1?}", recoveries.len(), healed.elapsed());
+        println!("Round {} is over", recoveries.len());
     }
     (dealer.into_inner().fired, recoveries)
 }
 
 /// A server that a full disk has ended is started again, as its supervisor would. No worker may need that.
 async fn recover(stage: &Stage) {
-    let flowing = join_all(stage.flows.iter().map(Flow::until_flowing));
+    let began = Instant::now();
+    let flowing = join_all(stage.flows.iter().map(async |flow| {
+        flow.until_flowing().await;
+        println!("  {} flows after {:.1?}", flow.name, began.elapsed());
+    }));
     let revive = async || {
         for server in stage.brokers.iter().chain(&stage.databases) {
             if !server.is_listening().await {

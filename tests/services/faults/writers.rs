@@ -93,7 +93,7 @@ impl Writers {
             };
             self.transact(&mut session, changes, Duration::from_millis(lateness), ending).await;
             self.free_keys.lock().unwrap().extend(keys);
-            sleep(Duration::from_millis(random.u64(20..200))).await;
+            sleep(Duration::from_millis(random.u64(50..550))).await;
         }
     }
 
