@@ -6,6 +6,8 @@
 
 #[cfg(test)]
 mod fuzzer;
+#[cfg(test)]
+mod layers;
 
 mod failpoint;
 mod record;

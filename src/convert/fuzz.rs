@@ -4,11 +4,11 @@ use fastrand::Rng;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use super::Converter;
 use super::tests::{random_row, schemaless};
-use super::{Converter, java_text};
 use crate::connector::Class;
 use crate::fuzzer::fuzz_bytes;
-use crate::record::{Outline, envelope};
+use crate::record::{Outline, envelope, java_text};
 
 /// What the converter writes for a few rows, and then `foreign`.
 fn fuzz(mut converter: Converter, foreign: &[&str]) {

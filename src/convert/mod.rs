@@ -21,32 +21,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use allowance::Allowance;
-pub use plain::java_text;
 pub use registry::{Registered, Registry, SchemaId, SchemaText};
 pub use settings::Converters;
 #[cfg(test)]
 pub use settings::{ConverterSettings, HeaderSettings};
 
 use crate::connector::{Error, Fault, Result};
-use crate::record::{Field, Guesser, Header, Outline, Type, Value, verbatim};
+use crate::record::{Field, Guesser, Header, Outline, Side, Type, Value, verbatim};
 
 /// Schemas come from the records, so each cache of them needs a bound.
 const MOST_CACHED_BYTES: usize = 8 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Key,
-    Value,
-}
-
-impl Side {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Key => "key",
-            Self::Value => "value",
-        }
-    }
-}
 
 enum Format {
     Avro(avro::Avro),

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use super::avro::{Avro, Choice, IdPlace, Strategy};
 use super::external::{Credentials, ExternalRegistry};
 use super::json::{DecimalFormat, GivenSchema, Json, Style, TemporalFormat};
-use super::{Converter, Format, Registry, Side};
+use super::{Converter, Format, Registry};
 use crate::config::{Parse, Properties, Reader, Secret, Settings, choice, settings};
 use crate::connector::Result;
-use crate::record::Guesser;
+use crate::record::{Guesser, Side};
 
 const CLASS_KEY: &str = "converter";
 const URL_KEY: &str = "converter.schema.registry.url";

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use super::{Converter, Converters, Registered, Registry, SchemaId, SchemaText, Side};
+use super::{Converter, Converters, Registered, Registry, SchemaId, SchemaText};
 use crate::config::Reader;
 use crate::connector::{Error, Result};
-use crate::record::{Outline, Value};
+use crate::record::{Outline, Side, Value};
 
 struct NoRegistry;
 

@@ -4,6 +4,7 @@ mod derived;
 pub mod envelope;
 pub mod group;
 mod guess;
+mod java;
 mod outline;
 mod schema;
 pub mod temporal;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 pub use derived::Derived;
 pub use guess::Guesser;
+pub use java::java_text;
 pub use outline::Outline;
 pub use schema::{Field, Origin, Schema, Type};
 pub use text::parse_decimal;
@@ -59,6 +61,22 @@ impl Record {
     /// Roughly the bytes of memory that it holds.
     pub fn weight(&self) -> usize {
         size_of::<Self>() + self.key.weight() + self.value.weight()
+    }
+}
+
+/// One of a record's two halves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Key,
+    Value,
+}
+
+impl Side {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Key => "key",
+            Self::Value => "value",
+        }
     }
 }
 

@@ -5,8 +5,7 @@ use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 use super::{Context, Datum, Fate, Message, Transform};
 use crate::config::{Parse, settings, split_list};
 use crate::connector::{Fault, Result};
-use crate::convert::java_text;
-use crate::record::{Field, Type, Value, parse_decimal};
+use crate::record::{Field, Type, Value, java_text, parse_decimal};
 
 const TYPES: [(&str, Type); 8] = [
     ("int8", Type::Int8),

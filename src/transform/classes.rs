@@ -9,7 +9,7 @@ use super::{
 };
 use crate::config::{Reader, Settings, nearest, settings};
 use crate::connector::Direction;
-use crate::convert::Side;
+use crate::record::Side;
 
 const KAFKA: &str = "org.apache.kafka.connect.transforms.";
 const MOST_ALIASES: usize = 100;

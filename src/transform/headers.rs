@@ -1,8 +1,7 @@
 use super::{Context, Fate, Message, Objection, Transform, no_such_field};
 use crate::config::{choice, settings};
 use crate::connector::{Direction, Result};
-use crate::convert::java_text;
-use crate::record::{Field, Header, Value};
+use crate::record::{Field, Header, Value, java_text};
 
 impl Message {
     /// A null makes no header.

@@ -26,8 +26,7 @@ use std::sync::Arc;
 pub use classes::Transforms;
 
 use crate::connector::{Direction, Error, Result};
-use crate::convert::Side;
-use crate::record::{Derived, Field, Guesser, Header, Op, Outline, Row, Value};
+use crate::record::{Derived, Field, Guesser, Header, Op, Outline, Row, Side, Value};
 use predicate::Condition;
 
 /// A record on its way through the transforms.

@@ -188,7 +188,7 @@ fn write_scalar(step: &Step, value: &Value, out: &mut Vec<u8>) -> Option<()> {
             write_long(count, out);
         }
         (Step::Logical(_, Logical::Iso(Type::Timestamp | Type::Instant)), Value::Timestamp(_) | Value::Instant(_)) => {
-            write_bytes(crate::convert::java_text(value).as_bytes(), out);
+            write_bytes(crate::record::java_text(value).as_bytes(), out);
         }
         _ => return None,
     }

@@ -7,9 +7,8 @@ use super::adapt::Adapter;
 use super::encode::{encode, write_long};
 use super::tests::{decoder, random_schema, random_value, text_of};
 use super::{Decoder, compile_with_defaults, schema_text};
-use crate::convert::java_text;
 use crate::fuzzer::{fuzz_bytes, fuzz_text};
-use crate::record::{Field, Type, Value};
+use crate::record::{Field, Type, Value, java_text};
 
 fn record(name: &str, fields: impl IntoIterator<Item = (String, Json)>) -> Json {
     let fields: Vec<Json> = fields.into_iter().map(|(name, ty)| json!({"name": name, "type": ty})).collect();

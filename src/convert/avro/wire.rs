@@ -10,8 +10,8 @@ use super::schema_text::record_name;
 use super::{Decoder, encode, schema_text};
 use crate::config::choice;
 use crate::connector::{Error, Fault, Result};
-use crate::convert::{MOST_CACHED_BYTES, Registered, Registry, SchemaId, Side, Writer};
-use crate::record::{Field, Header, Type, Value, group};
+use crate::convert::{MOST_CACHED_BYTES, Registered, Registry, SchemaId, Writer};
+use crate::record::{Field, Header, Side, Type, Value, group};
 
 /// The first byte of an id says whether a big-endian number or a GUID follows.
 const NUMBER_MARK: u8 = 0;
