@@ -13,8 +13,8 @@ mod insert;
 mod mask;
 mod new_record_state;
 mod path;
-mod pattern;
 mod predicate;
+mod replacement;
 mod routers;
 #[cfg(test)]
 mod tests;
@@ -25,9 +25,13 @@ use std::sync::Arc;
 
 pub use classes::Transforms;
 
+use crate::config::Pattern;
 use crate::connector::{Direction, Error, Result};
 use crate::record::{Derived, Field, Guesser, Header, Op, Outline, Row, Side, Value};
 use predicate::Condition;
+
+/// A connector may have 200 of them, so each is kept small.
+type TopicPattern = Pattern<1>;
 
 /// A record on its way through the transforms.
 #[derive(Debug)]

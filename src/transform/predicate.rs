@@ -1,5 +1,4 @@
-use super::Message;
-use super::pattern::Pattern;
+use super::{Message, TopicPattern};
 use crate::config::{Reader, Settings, settings};
 
 settings! {
@@ -12,7 +11,7 @@ settings! {
 settings! {
     pub struct TopicNameMatches {
         /// A regular expression for the whole of the topic's name.
-        "pattern" pattern: Pattern,
+        "pattern" pattern: TopicPattern,
     }
 }
 

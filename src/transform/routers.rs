@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::date_format::DateFormat;
-use super::pattern::Pattern;
-use super::{Context, Fate, Message, Objection, Transform};
+use super::{Context, Fate, Message, Objection, TopicPattern, Transform, replacement};
 use crate::config::settings;
 use crate::connector::{Direction, Error, Fault, Result};
 
@@ -37,9 +36,15 @@ impl Transform for Filter {
 settings! {
     pub struct RegexRouter {
         /// A regular expression for the whole of the topic's name.
-        "regex" pattern: Pattern,
+        "regex" pattern: TopicPattern,
         /// The new name, with `$1` or `${name}` for a group.
         "replacement" replacement: String,
+    }
+}
+
+impl RegexRouter {
+    fn template(&self) -> Result<String, String> {
+        replacement::template(self.pattern.unanchored(), &self.replacement)
     }
 }
 
@@ -47,9 +52,9 @@ impl Transform for RegexRouter {
     fn apply(&self, message: &mut Message, context: &mut Context) -> Result<Fate> {
         let topic = &*message.topic;
         message.topic = context.topic(topic, || {
-            let template = self.pattern.template(&self.replacement).map_err(Error::setup)?;
+            let template = self.template().map_err(Error::setup)?;
             Ok(if self.pattern.matches(topic) {
-                self.pattern.replace_first(topic, &template)
+                self.pattern.unanchored().replace(topic, template.as_str()).into_owned()
             } else {
                 topic.to_owned()
             })
@@ -58,7 +63,7 @@ impl Transform for RegexRouter {
     }
 
     fn objection(&self, _: Direction) -> Option<Objection> {
-        self.pattern.template(&self.replacement).err().map(|problem| ("replacement", problem))
+        self.template().err().map(|problem| ("replacement", problem))
     }
 }
 
