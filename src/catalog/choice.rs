@@ -9,7 +9,7 @@ use super::{Outcome, text_format};
 use crate::config::Parse;
 use crate::connector::{Error, Result};
 use crate::publication::publishing_tables;
-use crate::sql::{Dialect, Session, TableName, TableRef, is_like};
+use crate::sql::{Dialect, Session, TableName, TableRef};
 
 const MOST_NAMES: usize = 10_000;
 /// Each is compared with every table.
@@ -56,7 +56,7 @@ pub async fn users_tables(session: &mut Session) -> Result<Vec<(TableName, bool)
     let mut all = session.dialect.list_tables(session).await?;
     let names: Vec<&TableName> = all.iter().map(|(table, _)| table).collect();
     let ours: HashSet<TableName> = publishing_tables(session, &names).await?.into_iter().collect();
-    all.retain(|(table, _)| !table.name.starts_with("rowferry_") && !ours.contains(table));
+    all.retain(|(table, _)| !table.has_our_prefix() && !ours.contains(table));
     Ok(all)
 }
 
@@ -175,11 +175,10 @@ impl Candidates {
     }
 
     fn like<'a>(&'a self, pattern: &TableRef) -> impl Iterator<Item = &'a TableName> {
-        let matches = move |(table, is_visible): &&(TableName, bool)| {
-            pattern.schema.as_ref().map_or(*is_visible, |schema| is_like(schema, table.schema_name()))
-                && is_like(&pattern.name, &table.name)
-        };
-        self.tables.iter().filter(matches).map(|(table, _)| table)
+        self.tables
+            .iter()
+            .filter(move |(table, is_visible)| pattern.is_like(table, *is_visible))
+            .map(|(table, _)| table)
     }
 
     fn no_such(&self, name: &str) -> String {

@@ -145,7 +145,7 @@ pub fn names(reference: &TableRef, table: &TableName) -> bool {
     let same =
         |typed: &Identifier, real: &str| typed.text == real || !typed.quoted && typed.text.eq_ignore_ascii_case(real);
     same(&reference.name, &table.name)
-        && reference.schema.as_ref().is_none_or(|schema| same(schema, table.schema.as_deref().unwrap_or("main")))
+        && reference.schema.as_ref().is_none_or(|schema| same(schema, table.schema_name()))
 }
 
 pub async fn apply(session: &mut Session, mut table: Table, config: &TableConfig, deal: usize) -> Result<Selected> {

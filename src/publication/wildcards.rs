@@ -1,7 +1,7 @@
 //! Finds the tables that an entry of `tables` names.
 
 use crate::connector::{Error, Result};
-use crate::sql::{Session, Table, TableName, TableRef, adb, is_like};
+use crate::sql::{Session, Table, TableName, TableRef, adb};
 
 pub async fn find(session: &mut Session, listed: &TableRef, mutex_table: &str) -> Result<Vec<Table>> {
     if let Some(exact) = session.find(listed).await? {
@@ -10,9 +10,7 @@ pub async fn find(session: &mut Session, listed: &TableRef, mutex_table: &str) -
     let mut found = Vec::new();
     for name in matching_names(session, std::slice::from_ref(listed)).await? {
         let is_ours = |table: &Table| {
-            table.name.name.starts_with("rowferry_")
-                || table.name.name == mutex_table
-                || table.column(adb::OPCODE).is_some()
+            table.name.has_our_prefix() || table.name.name == mutex_table || table.column(adb::OPCODE).is_some()
         };
         found.extend(session.describe(&name).await?.filter(|table| !is_ours(table)));
     }
@@ -25,16 +23,9 @@ pub async fn find(session: &mut Session, listed: &TableRef, mutex_table: &str) -
 /// The tables that any of `patterns` matches.
 pub async fn matching_names(session: &mut Session, patterns: &[TableRef]) -> Result<Vec<TableName>> {
     let all = session.dialect.list_tables(session).await?;
-    let matches = |pattern: &TableRef, (table, is_visible): &(TableName, bool)| {
-        is_like(&pattern.name, &table.name)
-            && pattern
-                .schema
-                .as_ref()
-                .map_or(*is_visible, |schema| is_like(schema, table.schema.as_deref().unwrap_or("main")))
-    };
     Ok(all
         .into_iter()
-        .filter(|table| patterns.iter().any(|pattern| matches(pattern, table)))
+        .filter(|(table, is_visible)| patterns.iter().any(|pattern| pattern.is_like(table, *is_visible)))
         .map(|(table, _)| table)
         .collect())
 }

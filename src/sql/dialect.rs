@@ -71,6 +71,11 @@ pub trait Dialect: Send + Sync {
         Lexicon::default()
     }
 
+    /// Whether each schema is a database of its own, which JDBC calls a catalog.
+    fn schemas_are_databases(&self) -> bool {
+        false
+    }
+
     /// Users' tables, each with whether a name without a schema finds it.
     async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>>;
 

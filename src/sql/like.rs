@@ -1,4 +1,12 @@
-use super::Identifier;
+use super::{Identifier, TableName, TableRef};
+
+impl TableRef {
+    /// Whether it matches a table, with `%` and `_` as wildcards. `is_visible` says that a name without a schema finds it.
+    pub fn is_like(&self, table: &TableName, is_visible: bool) -> bool {
+        self.schema.as_ref().map_or(is_visible, |schema| is_like(schema, table.schema_name()))
+            && is_like(&self.name, &table.name)
+    }
+}
 
 /// SQL's LIKE, in any letter case. A quoted name has no wildcards.
 pub fn is_like(pattern: &Identifier, name: &str) -> bool {

@@ -26,6 +26,11 @@ impl TableName {
         self.schema.as_deref().unwrap_or("main")
     }
 
+    /// Whether it is named like the tables that rowferry keeps for itself.
+    pub fn has_our_prefix(&self) -> bool {
+        self.name.starts_with("rowferry_")
+    }
+
     /// `schema.table`, as a config must spell it.
     pub fn spelled(&self, dialect: &dyn Dialect) -> String {
         format!("{}.{}", Identifier::spelled(self.schema_name(), dialect), Identifier::spelled(&self.name, dialect))
@@ -100,6 +105,7 @@ impl TableRef {
     pub fn bare(name: &str) -> Self {
         Self { schema: None, name: Identifier::bare(name) }
     }
+
     pub fn candidates(&self, dialect: &dyn Dialect) -> Vec<TableName> {
         let schemas =
             self.schema.as_ref().map_or(vec![None], |schema| schema.spellings(dialect).into_iter().map(Some).collect());

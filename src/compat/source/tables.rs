@@ -11,12 +11,12 @@ pub async fn find(session: &mut Session, settings: &SourceSettings) -> Result<Ve
     let common = &settings.common;
     let mut names: Vec<TableName> = Vec::new();
     // Where each schema is a database, the connection's own is meant unless a pattern says otherwise.
-    let has_one_catalog = session.dialect.lexicon().is_mysql_like;
-    let scope = if has_one_catalog { common.catalog.as_ref() } else { common.schema.as_ref() };
+    let schemas_are_databases = session.dialect.schemas_are_databases();
+    let scope = if schemas_are_databases { common.catalog.as_ref() } else { common.schema.as_ref() };
     for (name, is_visible) in session.dialect.list_tables(session).await? {
         let is_in_scope = scope
             .zip(name.schema.as_deref())
-            .map_or(is_visible || !has_one_catalog, |(pattern, schema)| is_like(pattern, schema));
+            .map_or(is_visible || !schemas_are_databases, |(pattern, schema)| is_like(pattern, schema));
         let is_named = common.whitelist.iter().any(|listed| listed.schema.is_none() && listed.name.text == name.name);
         if is_in_scope && (is_named || common.whitelist.is_empty() && is_chosen(settings, &name)) {
             names.push(name);
@@ -52,7 +52,7 @@ fn is_chosen(settings: &SourceSettings, name: &TableName) -> bool {
         .iter()
         .any(|listed| *listed == name.name || listed.replace(['"', '`'], "") == name.to_string());
     let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| matches(pattern, name));
-    !name.name.starts_with("rowferry_")
+    !name.has_our_prefix()
         && !is_blacklisted
         && (settings.include.is_empty() || any(&settings.include))
         && !any(&settings.exclude)

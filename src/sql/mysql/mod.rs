@@ -70,6 +70,10 @@ impl Dialect for MySql {
         Lexicon { is_mysql_like: true, ..Lexicon::default() }
     }
 
+    fn schemas_are_databases(&self) -> bool {
+        true
+    }
+
     async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>> {
         catalog::list_tables(session).await
     }
