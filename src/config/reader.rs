@@ -130,6 +130,13 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Each rule is a key, whether its value is wrong, and what to say if so.
+    pub fn refuse_broken<'r>(&mut self, rules: impl IntoIterator<Item = (&'r str, bool, &'r str)>) {
+        for (key, _, message) in rules.into_iter().filter(|(_, is_broken, _)| *is_broken) {
+            self.refuse(key, message);
+        }
+    }
+
     pub fn is_known(&self, key: &str) -> bool {
         self.known.contains(key)
     }
@@ -161,8 +168,8 @@ impl<'a> Reader<'a> {
         outcome
     }
 
-    /// Refuses keys that are planned but not built. `*` stands for any text.
-    pub fn refuse_unbuilt(&mut self, patterns: &[&str]) {
+    /// Refuses keys that mean something to Kafka Connect, so that they are not taken for misspellings. `*` stands for any text.
+    pub fn refuse_unsupported(&mut self, patterns: &[&str]) {
         for key in self.keys() {
             if !self.known.contains(key) && patterns.iter().any(|pattern| matches(pattern, key)) {
                 self.refuse(key, "this version of rowferry does not support this setting; remove it");
@@ -230,7 +237,7 @@ mod tests {
         let properties = pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
         let mut reader = Reader::new(&properties);
         let sample = Sample::read_under(&mut reader, &["table.a.", ""]);
-        reader.refuse_unbuilt(&["group.*"]);
+        reader.refuse_unsupported(&["group.*"]);
         reader.finish(sample)
     }
 

@@ -284,7 +284,7 @@ impl Converters {
         let key = Chosen::read(reader, Side::Key, inherited.map(|converters| &converters.key));
         let value = Chosen::read(reader, Side::Value, inherited.map(|converters| &converters.value));
         HeaderSettings::read(reader);
-        reader.refuse_unbuilt(&[
+        reader.refuse_unsupported(&[
             "header.converter.*",
             "key.converter.schema.registry.ssl.*",
             "value.converter.schema.registry.ssl.*",

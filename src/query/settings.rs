@@ -17,6 +17,16 @@ choice! {
     }
 }
 
+impl Mode {
+    pub fn increments(self) -> bool {
+        matches!(self, Self::Incrementing | Self::TimestampAndIncrementing)
+    }
+
+    pub fn has_time(self) -> bool {
+        matches!(self, Self::Timestamp | Self::TimestampAndIncrementing)
+    }
+}
+
 settings! {
     pub struct QuerySettings {
         /// One SELECT. Give this or `tables`.
@@ -134,8 +144,8 @@ impl Config {
 }
 
 fn check(reader: &mut Reader, settings: &QuerySettings) {
-    let increments = matches!(settings.mode, Some(Mode::Incrementing | Mode::TimestampAndIncrementing));
-    let has_time = matches!(settings.mode, Some(Mode::Timestamp | Mode::TimestampAndIncrementing));
+    let increments = settings.mode.is_some_and(Mode::increments);
+    let has_time = settings.mode.is_some_and(Mode::has_time);
     let unused = "this does nothing in this mode; remove it";
     let rules = [
         ("query", settings.query.is_some() != settings.tables.is_empty(), "give either query or tables"),
@@ -151,5 +161,5 @@ fn check(reader: &mut Reader, settings: &QuerySettings) {
         ),
         ("timestamp.initial", !has_time && settings.timestamp_initial.is_some(), unused),
     ];
-    rules.into_iter().filter(|(_, is_broken, _)| *is_broken).for_each(|(key, _, reason)| reader.refuse(key, reason));
+    reader.refuse_broken(rules);
 }

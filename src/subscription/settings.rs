@@ -275,9 +275,6 @@ impl SubscriptionSettings {
             ),
             ("topics.to.tables.mapping", (0..self.mapping.len()).any(twice), "a topic is listed twice"),
         ];
-        rules
-            .into_iter()
-            .filter(|(_, is_broken, _)| *is_broken)
-            .for_each(|(key, _, message)| reader.refuse(key, message));
+        reader.refuse_broken(rules);
     }
 }

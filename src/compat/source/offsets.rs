@@ -46,7 +46,7 @@ pub fn read(settings: &SourceSettings, offset: &Offset) -> Result<Vec<Stored>> {
         json => json.as_i64().or_else(|| json.as_str()?.trim().parse().ok()).map(Some).ok_or_else(|| unreadable(name)),
     };
     let mut cursor = Vec::new();
-    if settings.has_time() {
+    if settings.common.mode.has_time() {
         let millis = number("timestamp")?.unwrap_or(0);
         // The nanoseconds are the whole fraction of the second.
         let fraction = number("timestamp_nanos")?
@@ -59,7 +59,7 @@ pub fn read(settings: &SourceSettings, offset: &Offset) -> Result<Vec<Stored>> {
         let spelling = offset.value[SPELLING].as_str().filter(|text| Value::from(*text).as_micros() == Some(micros));
         cursor.push(Stored::Text(spelling.map_or_else(|| Value::Timestamp(micros).into_text(), str::to_owned)));
     }
-    if settings.increments() {
+    if settings.common.mode.increments() {
         cursor.push(Stored::Int(number("incrementing")?.unwrap_or(-1)));
     }
     Ok(cursor)
@@ -71,7 +71,7 @@ pub fn write(settings: &SourceSettings, cursor: &[Stored], keeps_spelling: bool)
         Error::setup(format!("the cursor column holds {:?}, which is not {what}; correct that row", value.to_text()))
     };
     let mut offset = json!({});
-    if let Some(time) = settings.has_time().then(|| values.next()).flatten() {
+    if let Some(time) = settings.common.mode.has_time().then(|| values.next()).flatten() {
         let day = || i64::from(temporal::parse_date(time.as_str()?)?).checked_mul(temporal::MICROS_PER_DAY);
         let micros = time.as_micros().or_else(day).ok_or_else(|| unfit("a time", time.clone()))?;
         offset["timestamp_nanos"] = (micros.rem_euclid(temporal::MICROS_PER_SECOND) * 1000).into();

@@ -247,14 +247,6 @@ impl SourceSettings {
         })
     }
 
-    pub fn increments(&self) -> bool {
-        matches!(self.common.mode, Mode::Incrementing | Mode::TimestampAndIncrementing)
-    }
-
-    pub fn has_time(&self) -> bool {
-        matches!(self.common.mode, Mode::Timestamp | Mode::TimestampAndIncrementing)
-    }
-
     fn check(&self, reader: &mut Reader) {
         let common = &self.common;
         let (has_query, has_patterns) = (common.query.is_some(), !self.include.is_empty() || !self.exclude.is_empty());
@@ -282,20 +274,17 @@ impl SourceSettings {
             ("topic.prefix", has_query && common.prefix.is_empty(), "with a query this is the topic, and is required"),
             (
                 "incrementing.column.name",
-                has_query && self.increments() && common.incrementing_column.is_none(),
+                has_query && common.mode.increments() && common.incrementing_column.is_none(),
                 "a query needs it in this mode",
             ),
             (
                 "timestamp.column.name",
-                self.has_time()
+                common.mode.has_time()
                     && common.timestamp_columns.is_empty()
                     && (has_query || self.timestamp_mapping.is_empty()),
                 "this mode needs it",
             ),
         ];
-        rules
-            .into_iter()
-            .filter(|(_, is_broken, _)| *is_broken)
-            .for_each(|(key, _, message)| reader.refuse(key, message));
+        reader.refuse_broken(rules);
     }
 }

@@ -71,7 +71,7 @@ pub fn cursor_columns(settings: &SourceSettings, table: &Table) -> Result<(Optio
         Error::setup(format!("{} has no {what}; set {key}, or leave the table out", table.name))
     };
     let (mut incrementing, mut timestamps) = (None, Vec::new());
-    if settings.increments() {
+    if settings.common.mode.increments() {
         let automatic = || match table.key()[..] {
             [only]
                 if only.has_default
@@ -89,7 +89,7 @@ pub fn cursor_columns(settings: &SourceSettings, table: &Table) -> Result<(Optio
         incrementing = Some(chosen.ok_or_else(|| lacks("automatic key", "incrementing.column.name"))?);
         check_not_null(settings, table, incrementing.as_slice(), "incrementing.column.name")?;
     }
-    if settings.has_time() {
+    if settings.common.mode.has_time() {
         timestamps = mapped(&settings.timestamp_mapping).unwrap_or_else(|| settings.common.timestamp_columns.clone());
         if timestamps.is_empty() {
             return Err(lacks("entry in timestamp.columns.mapping", "one"));
