@@ -2,6 +2,7 @@
 
 mod allowance;
 pub mod avro;
+mod converters;
 mod external;
 #[cfg(test)]
 mod fuzz;
@@ -21,8 +22,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use allowance::Allowance;
+pub use converters::Converters;
 pub use registry::{Registered, Registry, SchemaId, SchemaText};
-pub use settings::Converters;
 #[cfg(test)]
 pub use settings::{ConverterSettings, HeaderSettings};
 
