@@ -1,10 +1,13 @@
 //! What can be said of a source before it runs. Nothing here changes the database.
 
 use super::attachments;
-use super::install::{Installer, publishing_table_steps, trigger_spec};
-use super::mutex::{self, CaptureState, Claim};
+use super::capture_state::CaptureState;
+use super::install::Installer;
+use super::mutex::{self, Claim};
+use super::publishing_table::publishing_table_steps;
 use super::selection::{self, Selected};
 use super::settings::Config;
+use super::shapes::trigger_spec;
 use crate::connector::{Result, TaskContext, Unpublished};
 use crate::sql::{Register, Right, Session};
 

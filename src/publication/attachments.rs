@@ -2,8 +2,8 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::capture_state::{Attachment, CaptureState, TRIGGER_VERSION};
 use super::children::ChildTable;
-use super::mutex::{Attachment, CaptureState, TRIGGER_VERSION};
 use super::selection::Selected;
 use crate::connector::{Error, Fault, Result};
 use crate::failpoint;

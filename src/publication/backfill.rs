@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::capture_state::{BackfillOrder, FieldPath};
 use super::draft::{Draft, Gauge};
 use super::form::{Change, Form};
-use super::mutex::{BackfillOrder, FieldPath};
 use super::selection::Selected;
 use super::share::Buckets;
 use crate::connector::Result;

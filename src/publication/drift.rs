@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::capture_state::Shape;
 use super::form::{Change, Form};
-use super::mutex::Shape;
 use super::selection::Selected;
 use crate::connector::{Error, Result};
 use crate::record::{Op, Type, Value};

@@ -1,8 +1,9 @@
 //! Rows that cannot be published: they are marked `F` with the reason, until somebody retries them.
 
-use super::install::{self, Installed};
+use super::install::Installed;
 use super::position::Position;
 use super::selection::Selected;
+use super::shapes::trigger_spec;
 use super::share::Buckets;
 use super::staged::{Outcome, StagedRows};
 use crate::connector::{Error, Result};
@@ -52,7 +53,7 @@ pub async fn stage_current<'a>(
         &[&tuple],
     )
     .await?;
-    let spec = install::trigger_spec(selected, &installed.state, false);
+    let spec = trigger_spec(selected, &installed.state, false);
     Ok(stage_locked(session, selected, &spec, &[&tuple], failure).await? > 0)
 }
 

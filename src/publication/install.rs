@@ -4,19 +4,19 @@ use uuid::Uuid;
 
 use super::attachments::{self, Wanted};
 use super::backfill::Progress;
+use super::capture_state::{BackfillOrder, CaptureState, FieldPath, Shape};
 use super::children::ChildTable;
-use super::mutex::{BackfillOrder, CaptureState, Claim, FieldPath, Shape, StagedColumn};
+use super::mutex::Claim;
+use super::publishing_table::{publishing_table_steps, run_steps};
 use super::receipt::Receipt;
-use super::selection::{Selected, is_reserved};
-use super::settings::{Format, PollMethod, PublicationSettings};
+use super::selection::Selected;
+use super::settings::{PollMethod, PublicationSettings};
+use super::shapes::{add_shape, shape_of_foreign_table, trigger_spec};
 use super::share::Buckets;
 use crate::connector::{Error, Fault, Result, TaskContext};
 use crate::failpoint;
 use crate::record::Type;
-use crate::sql::{
-    Column, Dialect, Opcode, PublishingLayout, Right, Session, Slot, TableRef, TriggerNames, TriggerSpec, adb, ddl,
-    shorten,
-};
+use crate::sql::{Opcode, PublishingLayout, Right, Session, TableRef, TriggerSpec, adb};
 
 pub struct Installed {
     pub layout: PublishingLayout,
@@ -134,10 +134,9 @@ impl Installer<'_> {
         if was_blind {
             self.context.report.warn(format!("the publishing table or triggers of {} were missing, and are made again; changes in between were not staged", selected.table.name));
         }
-        let key_of = |state: &CaptureState| state.shapes.last().map(|shape| shape.key.clone());
         let everything = state.id != stored.id
             || was_blind
-            || key_of(&state) != key_of(stored)
+            || state.key() != stored.key()
             || wanted.iter().any(|one| one.may_have_missed);
         self.order_backfill(&mut state, everything);
         Ok((state, wanted))
@@ -180,173 +179,6 @@ impl Installer<'_> {
             vec![shape_of_foreign_table(self.selected, &layout)?]
         };
         Ok(Installed { layout, state, shapes })
-    }
-}
-
-/// One statement of DDL, with what to say if it fails.
-pub struct Step {
-    pub statement: String,
-    failure: String,
-}
-
-pub async fn run_steps(session: &mut Session, steps: Vec<Step>) -> Result<()> {
-    for Step { statement, failure } in steps {
-        let made = failpoint::around("source.table", session.script(&statement)).await;
-        made.map_err(|error| error.or_lost_race().context(failure))?;
-    }
-    Ok(())
-}
-
-/// What gives the publishing table the slots and the index of `state`. It changes nothing in the database.
-pub async fn publishing_table_steps(
-    session: &mut Session,
-    selected: &Selected,
-    state: &mut CaptureState,
-) -> Result<Vec<Step>> {
-    let (name, settings, dialect) = (&selected.publishing, selected.settings(), session.dialect);
-    // In the source's order, as ADB has them.
-    let mut slots: Vec<(&String, &String)> = Vec::new();
-    for slot in state
-        .shapes
-        .iter()
-        .flat_map(|shape| &shape.columns)
-        .filter_map(|column| state.slots.get_key_value(&column.slot))
-    {
-        slots.extend((!slots.contains(&slot)).then_some(slot));
-    }
-    let mut steps = Vec::new();
-    if let Some(existing) = session.describe(name).await? {
-        slots.retain(|(slot, _)| existing.columns.iter().all(|column| column.name != **slot));
-        steps.extend(slots.into_iter().map(|(slot, sql_type)| Step {
-            statement: ddl::column_addition(dialect, name, slot, sql_type),
-            failure: format!("cannot add the column {slot:?} to {name}"),
-        }));
-    } else {
-        let definitions: Vec<String> =
-            slots.iter().map(|(slot, sql_type)| format!("{} {sql_type}", dialect.quote(slot))).collect();
-        let mut create = session.sql(&dialect.capture().create_publishing_table(name, &definitions.join(", ")));
-        if let Some(tablespace) = &settings.tablespace {
-            if dialect.capture().ignores_tablespaces(session).await? {
-                return Err(Error::setup("this server has no tablespaces; remove publishing.tablespace"));
-            }
-            create.push(" TABLESPACE ").name(&tablespace.as_created(dialect));
-        }
-        steps.push(Step {
-            statement: create.text().to_owned(),
-            failure: format!("cannot create the publishing table {name}"),
-        });
-        state.index = None;
-    }
-    // An administrator's table does without, rather than fail for an account that may not index it.
-    let wants_index = (settings.marks() || !settings.index_suffix.0.is_empty()) && state.index.is_none();
-    if wants_index && !(state.is_provided && session.missing_rights(name, &[Right::Alter]).await?.is_some()) {
-        let index = shorten(&name.name, &format!("_waiting{}", settings.index_suffix.0));
-        let statement = dialect.capture().waiting_index(session, name, &index).await?;
-        steps.extend(statement.map(|statement| Step { statement, failure: format!("cannot index {name}") }));
-        state.index = Some(index);
-    }
-    Ok(steps)
-}
-
-/// Its columns take the source's spelling. If it has only the key, it holds references.
-fn shape_of_foreign_table(selected: &Selected, layout: &PublishingLayout) -> Result<Shape> {
-    let identity = selected.identity();
-    let staged = |slot: &Column| {
-        let name = selected.table.column(&slot.name).unwrap_or(slot).name.clone();
-        let is_wanted =
-            !is_reserved(&name) && selected.wants(&name) || identity.iter().any(|column| column.name == name);
-        is_wanted.then(|| StagedColumn { name, slot: slot.name.clone(), kind: slot.kind.clone() })
-    };
-    let columns: Vec<StagedColumn> = layout.table.columns.iter().filter_map(staged).collect();
-    let lacking = selected
-        .key
-        .iter()
-        .find(|part| columns.iter().all(|column| column.name != part.name))
-        .map(|part| format!("the key column {:?}", part.name));
-    if let Some(lacking) = lacking.or_else(|| columns.is_empty().then(|| "any column to publish".to_owned())) {
-        return Err(Error::setup(format!(
-            "the publishing table {} lacks {lacking}; check key.columns and the column lists",
-            layout.table.name
-        )));
-    }
-    let has_only_key = columns.len() == selected.key.len()
-        && selected.columns.len() > columns.len()
-        && selected.settings().storage.is_none();
-    Ok(Shape {
-        columns,
-        key: selected.key.iter().map(|column| column.name.clone()).collect(),
-        by_reference: selected.by_reference || has_only_key,
-    })
-}
-
-/// A column keeps its slot while its type stays. Old slots are never changed, since waiting rows may fill them.
-pub fn add_shape(dialect: &dyn Dialect, selected: &Selected, state: &mut CaptureState) {
-    let mut columns = Vec::new();
-    for column in selected.staged() {
-        let sql_type = dialect.capture().staging(&selected.table, &column).sql_type;
-        let earlier = state
-            .shapes
-            .iter()
-            .flat_map(|shape| &shape.columns)
-            .find(|staged| staged.name == column.name && state.slots.get(&staged.slot) == Some(&sql_type));
-        let lower = column.name.to_lowercase();
-        let slot = match earlier {
-            Some(staged) => staged.slot.clone(),
-            None if is_reserved(&lower) || state.slots.keys().any(|slot| slot.to_lowercase() == lower) => {
-                format!("{}column_{}", adb::PREFIX, state.slots.len() + 1)
-            }
-            None => column.name.clone(),
-        };
-        state.slots.insert(slot.clone(), sql_type);
-        columns.push(StagedColumn { name: column.name, slot, kind: column.kind });
-    }
-    let shape = Shape {
-        columns,
-        key: selected.key.iter().map(|column| column.name.clone()).collect(),
-        by_reference: selected.by_reference,
-    };
-    if state.shapes.last() != Some(&shape) {
-        state.shapes.push(shape);
-    }
-}
-
-pub fn trigger_spec<'a>(selected: &'a Selected, state: &CaptureState, notify: bool) -> TriggerSpec<'a> {
-    let settings = selected.settings();
-    let staged = state.shapes.last().into_iter().flat_map(|shape| &shape.columns);
-    let slots: Vec<Slot> = selected
-        .staged()
-        .into_iter()
-        .zip(staged)
-        .map(|(column, staged)| Slot { column, name: staged.slot.clone() })
-        .collect();
-    let slots_of = |columns: &[Column]| -> Vec<Slot> {
-        columns.iter().filter_map(|column| slots.iter().find(|slot| slot.column == *column)).cloned().collect()
-    };
-    let identity = slots_of(&selected.identity());
-    TriggerSpec {
-        source: &selected.table,
-        names: TriggerNames {
-            publishing: selected.publishing.clone(),
-            tag: String::new(),
-            suffix: settings.trigger_suffix.0.clone(),
-        },
-        shape: state.shapes.len() as i64,
-        key: slots_of(&selected.key),
-        of_deleted: if settings.format == Format::Envelope { slots.clone() } else { identity.clone() },
-        identity,
-        events: selected.events(),
-        update_columns: settings
-            .update_columns
-            .iter()
-            .filter_map(|name| selected.table.column(&name.text))
-            .cloned()
-            .collect(),
-        by_reference: selected.by_reference,
-        loop_detection: settings.loop_detection,
-        source_mark: selected.source_mark(),
-        notify,
-        is_provided: state.is_provided,
-        slots,
     }
 }
 

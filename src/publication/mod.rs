@@ -3,6 +3,8 @@
 mod advice;
 mod attachments;
 mod backfill;
+mod backlog;
+mod capture_state;
 mod catalog_watch;
 mod children;
 mod combinations;
@@ -17,6 +19,7 @@ mod mutex;
 mod position;
 mod provision;
 mod published;
+mod publishing_table;
 mod purge;
 mod receipt;
 mod reference;
@@ -25,6 +28,7 @@ mod rows;
 mod selection;
 mod settings;
 mod settler;
+mod shapes;
 mod share;
 mod shrinker;
 mod staged;
@@ -48,8 +52,9 @@ use crate::connector::{
     Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, SourceTable, TaskContext,
     Unpublished,
 };
-use crate::record::{Record, Value};
-use crate::sql::{PublishingLayout, Purpose, Session, Status, TableName};
+use crate::record::Record;
+use crate::sql::{Purpose, Session};
+use backlog::backlog_of;
 use install::Installer;
 use settings::Config;
 
@@ -87,7 +92,7 @@ impl SourceConnector for PublicationSource {
 
     async fn retry_failed(&self, context: &TaskContext) -> Result<u64> {
         let (mut session, mut count) = (self.connect().await?, 0);
-        let shards = if self.0.settings.load_balancing { context.task_count } else { 1 };
+        let shards = self.0.settings.shards(context.task_count);
         for selected in &selection::select(&mut session, &self.0).await? {
             let installed = Installer { context, settings: &self.0.settings, selected, receipts: &[], shards }
                 .inspect(&mut session)
@@ -154,30 +159,4 @@ impl SourceConnector for PublicationSource {
         }
         Ok(backlogs)
     }
-}
-
-async fn backlog_of(session: &mut Session, table: &TableName, publishing: &TableName) -> Result<Backlog> {
-    let mut backlog = Backlog { table: table.to_string(), rows_waiting: 0, oldest_age_ms: None, rows_failed: 0 };
-    if let Some(publishing) = session.describe(publishing).await? {
-        let oldest;
-        (backlog.rows_waiting, backlog.rows_failed, oldest) =
-            measure(session, &PublishingLayout::of(publishing)?).await?;
-        // By the database's clock, which also stamped the rows.
-        let now = session.now().await?;
-        backlog.oldest_age_ms = oldest.map(|oldest| now.saturating_sub(oldest).max(0) as u64 / 1000);
-    }
-    Ok(backlog)
-}
-
-/// How many rows wait, how many have failed, and when the oldest that waits was staged.
-async fn measure(session: &mut Session, layout: &PublishingLayout) -> Result<(u64, u64, Option<i64>)> {
-    let mut sql = session.sql("SELECT ");
-    for status in [Status::Waiting, Status::Failed] {
-        layout.push_has(sql.push("count(CASE WHEN "), status).push(" THEN 1 END), ");
-    }
-    layout.push_has(sql.push("min(CASE WHEN "), Status::Waiting).push(" THEN ");
-    sql.read(&layout.timestamp.name, &layout.timestamp.kind).push(" END) FROM ").rows_of(&layout.table);
-    let [waiting, failed, oldest] = session.query_array(sql).await?.pop().unwrap_or_default();
-    let count = |count: Value| count.as_int().unwrap_or(0).unsigned_abs();
-    Ok((count(waiting), count(failed), oldest.as_micros()))
 }

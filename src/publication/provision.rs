@@ -2,10 +2,12 @@
 
 use uuid::Uuid;
 
-use super::install::{add_shape, publishing_table_steps, run_steps, trigger_spec};
-use super::mutex::{self, CaptureState, Claim};
+use super::capture_state::CaptureState;
+use super::mutex::{self, Claim};
+use super::publishing_table::{publishing_table_steps, run_steps};
 use super::selection::{self, Selected};
 use super::settings::TableConfig;
+use super::shapes::{add_shape, trigger_spec};
 use super::{MUTEX_TABLE, attachments};
 use crate::connector::{Error, Fault, Result};
 use crate::sql::{Right, Session, TableName, TableRef};
@@ -47,9 +49,8 @@ impl Provision {
         }
         add_shape(session.dialect, &selected, &mut state);
         let wanted = attachments::survey(session, &selected, &trigger_spec(&selected, &state, false), &state).await?;
-        let key_of = |state: &CaptureState| state.shapes.last().map(|shape| shape.key.clone());
         if state.id != stored.id
-            || key_of(&state) != key_of(stored)
+            || state.key() != stored.key()
             || wanted.iter().any(|one| one.was_missing || one.may_have_missed)
         {
             state.backfill.start_again();

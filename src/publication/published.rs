@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::backlog::backlog_of;
 use super::mutex::{self, Claim};
 use super::selection::default_publishing_name;
-use super::{MUTEX_TABLE, backlog_of, purge};
+use super::{MUTEX_TABLE, purge};
 use crate::connector::{Backlog, Fault, Result, TaskContext};
 use crate::sql::{PublishingLayout, Register, Registration, Session, Settlement, Standing, Status, TableName};
 

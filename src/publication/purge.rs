@@ -1,6 +1,6 @@
 //! Removes a connector's triggers and publishing tables.
 
-use super::measure;
+use super::backlog::measure;
 use super::mutex::Claim;
 use super::published;
 use super::selection::default_publishing_name;

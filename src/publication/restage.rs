@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::failed;
-use super::install::{self, Installed};
+use super::install::Installed;
 use super::selection::Selected;
+use super::shapes::trigger_spec;
 use crate::connector::{Class, Error, Result};
 use crate::failpoint;
 use crate::record::Value;
@@ -23,7 +24,7 @@ pub async fn restage(
     present: &[&[Value]],
     absent: &[&[Value]],
 ) -> Result<()> {
-    let spec = install::trigger_spec(selected, &installed.state, false);
+    let spec = trigger_spec(selected, &installed.state, false);
     // First, since a row that goes may hold a unique value of one that comes.
     for keys in absent.chunks(KEYS_AT_ONCE) {
         if !stage_references(session, installed, &spec, keys, Opcode::Delete).await? {

@@ -151,6 +151,13 @@ settings! {
     }
 }
 
+impl PublicationSettings {
+    /// How many of the tasks share each table's keys.
+    pub fn shards(&self, task_count: usize) -> usize {
+        if self.load_balancing { task_count } else { 1 }
+    }
+}
+
 impl TableSettings {
     pub fn is_manual(&self) -> bool {
         self.triggers == Triggers::Manual

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::capture_state::Shape;
 use super::draft::{Draft, Gauge};
 use super::drift::DriftedRows;
 use super::form::{Change, Form};
 use super::install::Installed;
-use super::mutex::Shape;
 use super::position::{Position, Stamp};
 use super::receipt::Published;
 use super::reference::Referred;

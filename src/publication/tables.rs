@@ -56,7 +56,7 @@ impl PublishedTable {
             return Err(Error::setup("it has no key, so its rows cannot be told apart; set key.columns"));
         }
         let mut session = config.database.connect(Purpose::Capture).await?;
-        let shards = if config.settings.load_balancing { context.task_count } else { 1 };
+        let shards = config.settings.shards(context.task_count);
         let installer = Installer { context, settings: &config.settings, selected, receipts, shards };
         let installed = installer.inspect(&mut session).await.map_err(|error| match error.fault {
             Fault::Contention => error.fault.error(format!("{error}; try again once the source is running")),
