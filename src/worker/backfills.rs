@@ -1,10 +1,7 @@
 //! A source's tables, for requests that read them again.
 
-use std::sync::Arc;
-
 use serde::{Deserialize, Serialize};
 
-use super::removal::ToLog;
 use super::{Definition, Refusal, State, TargetState, Worker};
 use crate::connector::{Connector, Error, Fault, SourceTable};
 
@@ -55,10 +52,6 @@ impl Worker {
         Ok(Backfills { tables, standstill: self.standstill(name) })
     }
 
-    pub(super) fn definition_of(&self, name: &str) -> Result<Arc<Definition>, Refusal> {
-        self.services.definition(&self.connector(name)?).map_err(Refusal::Invalid)
-    }
-
     /// Why the connector will not advance without help.
     pub(super) fn standstill(&self, name: &str) -> Option<String> {
         if self.connector(name).is_ok_and(|stored| stored.state != TargetState::Running) {
@@ -73,7 +66,7 @@ impl Worker {
             return Err(Refusal::Conflict(format!("Connector {} is a sink; name a source", definition.name)));
         };
         let offsets = self.services.offsets.read(&definition.name).await?;
-        source.tables(&self.services.context(definition, 0, Arc::new(ToLog)), &offsets).await.map_err(refusal)
+        source.tables(&self.services.context_without_task(definition), &offsets).await.map_err(refusal)
     }
 
     /// All its tables, if `named` are among them. A source keeps the changes of a table that is unpublished later,

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::lag::LetterCounts;
-use super::removal::ToLog;
 use super::sink_host::Host;
 use super::{Definition, Refusal, Services, State, Worker};
 use crate::connector::{Connector, DeadLetters, Result};
@@ -13,7 +12,7 @@ impl Services {
         let Connector::Sink(sink) = &definition.connector else { return Ok(LetterCounts::new()) };
         // Counting does not use Kafka, so the connector's own clients are not opened for it.
         let host = Host::new(self, self.cluster.clone(), definition);
-        sink.dead_letters(&self.context(definition, 0, Arc::new(ToLog)), host).await?.count_open().await
+        sink.dead_letters(&self.context_without_task(definition), host).await?.count_open().await
     }
 }
 
@@ -23,7 +22,7 @@ impl Worker {
         let Connector::Sink(sink) = &definition.connector else {
             return Err(Refusal::Conflict(format!("Connector {name} is a source; only a sink has dead letters")));
         };
-        let context = self.services.context(&definition, 0, Arc::new(ToLog));
+        let context = self.services.context_without_task(&definition);
         let host = Host::new(&self.services, self.services.cluster_for(&definition).await?, &definition);
         Ok(sink.dead_letters(&context, host).await?)
     }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use super::{Definition, Refusal, Worker, WorkerConfig, removal, transformed};
+use super::services::ToLog;
+use super::transformed::{self, Roots};
+use super::{Definition, Refusal, Worker, WorkerConfig};
 use crate::config::{Properties, secrets};
-use crate::connector::{Connector, Error, Result, TaskContext};
+use crate::connector::{Connector, Result, TaskContext};
 use crate::convert::avro;
-use crate::record::{Outline, Record, Value};
+use crate::record::Field;
 
 #[derive(Serialize)]
 pub struct Preview {
@@ -37,10 +39,11 @@ impl Worker {
                 "only a source has a preview; a sink's schemas come with its records".to_owned(),
             ));
         };
-        let context = self.services.context(&definition, 0, Arc::new(removal::ToLog));
+        let context = self.services.context_without_task(&definition);
         let mut tables = Vec::new();
         for (table, blank) in source.blank_records(&context).await? {
-            tables.extend(table_preview(&definition, table, blank)?);
+            let roots = transformed::roots_of(&definition.transforms, &table, blank)?;
+            tables.extend(roots.map(|roots| TablePreview::of(table, roots)));
         }
         let sql = source.setup_sql(&context).await?;
         let mut warnings = source.advise().await?;
@@ -50,24 +53,11 @@ impl Worker {
     }
 }
 
-/// A table whose inserts are filtered out has none.
-fn table_preview(definition: &Definition, table: String, blank: Record) -> Result<Option<TablePreview>> {
-    let mut records = vec![blank];
-    let done = transformed::transform(&mut definition.transforms.open(), &mut records)?;
-    if let Some((_, reason)) = done.refused.first() {
-        return Err(Error::setup(format!("the records of {table} have no schema: {reason}")));
+impl TablePreview {
+    fn of(table: String, Roots { topic, key, value }: Roots) -> Self {
+        let schema = |(root, version): (Field, _)| serde_json::from_str(&avro::schema_text(&root, version)).ok();
+        Self { table, topic: topic.to_string(), key_schema: key.and_then(schema), value_schema: value.and_then(schema) }
     }
-    let [key, value] = done.extras.first().map_or([Outline::PLAIN; 2], |extra| [&extra.key, &extra.value]);
-    let schema = |outline: &Outline, value: &Value| {
-        let root = (!value.is_null() || outline.bare.is_some()).then(|| outline.root_of(value))?;
-        serde_json::from_str(&avro::schema_text(&root, outline.version)).ok()
-    };
-    Ok(records.first().map(|record| TablePreview {
-        table,
-        topic: record.topic.to_string(),
-        key_schema: schema(key, &record.key),
-        value_schema: schema(value, &record.value),
-    }))
 }
 
 impl Definition {
@@ -79,7 +69,7 @@ impl Definition {
             task_count: 1,
             group: worker.group().to_owned(),
             kafka_cluster: String::new(),
-            report: Arc::new(removal::ToLog),
+            report: Arc::new(ToLog),
         };
         match &self.connector {
             Connector::Source(source) => source.missing_rights(&context).await,

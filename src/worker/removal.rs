@@ -1,10 +1,9 @@
 //! Deletes a connector, with or without what it has installed.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Refusal, Stored, TargetState, Worker};
-use crate::connector::{Connector, Fault, Purged, Report, Result, SourceConnector, TaskContext};
+use crate::connector::{Connector, Fault, Purged, Result, SourceConnector, TaskContext};
 
 #[derive(Clone, Copy)]
 pub enum Removal {
@@ -15,19 +14,6 @@ pub enum Removal {
     },
 }
 
-/// For work that has no task, and so no status.
-pub(super) struct ToLog;
-
-impl Report for ToLog {
-    fn warn(&self, warning: String) {
-        tracing::warn!(?warning);
-    }
-
-    fn count(&self, what: &'static str, more: usize) {
-        tracing::debug!(what, more);
-    }
-}
-
 impl Worker {
     pub async fn delete(&self, name: &str, removal: Removal) -> Result<(), Refusal> {
         let _changing = self.changing.lock().await;
@@ -36,16 +22,16 @@ impl Worker {
         let definition = self.define(&stored.config);
         match (definition.as_ref().map(|definition| (&definition.connector, definition)), removal) {
             (Ok((Connector::Source(source), definition)), Removal::Purge { force }) => {
-                self.purge(&stored, &**source, &self.services.context(definition, 0, Arc::new(ToLog)), force).await?
+                self.purge(&stored, &**source, &self.services.context_without_task(definition), force).await?
             }
             (Ok((Connector::Source(source), definition)), Removal::KeepCapture) => {
-                let context = self.services.context(definition, 0, Arc::new(ToLog));
+                let context = self.services.context_without_task(definition);
                 if let Err(error) = self.remove_withdrawn(name, &**source, &context).await {
                     tracing::warn!(connector = ?name, error = ?error.message, "the capture of an unpublished table may be left; unpublish it again");
                 }
                 tracing::warn!(
-                                    connector = ?name,
-                                    "but for unpublished tables, its triggers and waiting rows are kept, and its publishing tables grow until it is created again; to remove them, create it again and delete it with ?purge=true"
+                    connector = ?name,
+                    "but for unpublished tables, its triggers and waiting rows are kept, and its publishing tables grow until it is created again; to remove them, create it again and delete it with ?purge=true"
                 )
             }
             (Ok((Connector::Sink(_), _)), Removal::Purge { .. }) => {

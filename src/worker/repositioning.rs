@@ -14,7 +14,7 @@ use crate::kafka::{Cluster, GroupOffsets, Position, TopicInfo, TopicName, Transa
 
 impl Worker {
     pub async fn offsets(&self, name: &str) -> Result<Vec<Offset>, Refusal> {
-        let definition = self.services.definition(&self.connector(name)?).map_err(Refusal::Invalid)?;
+        let definition = self.definition_of(name)?;
         if definition.direction() == Direction::Source {
             return Ok(self.services.offsets.read(name).await?);
         }

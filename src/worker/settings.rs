@@ -44,7 +44,7 @@ settings! {
         "rest.advertised.host.name" advertised_host: Option<String> = "",
         /// The port in this worker's `worker_id`. By default the listener's.
         "rest.advertised.port" advertised_port: Option<NonZeroUsize> = "",
-        }
+    }
 }
 
 settings! {
@@ -55,8 +55,8 @@ settings! {
         /// Its replicas, if it has to be created; -1 for the broker's default. By default, one on each of up to three brokers.
         "storage.replication.factor" replicas: Option<Count> = "",
         /// Its partitions, if it has to be created. By default 1, which the config and schema topics must have.
-/// The slot topic has 16, which is the most workers that get tasks.
-"storage.partitions" partitions: Option<Count> = "",
+        /// The slot topic has 16, which is the most workers that get tasks.
+        "storage.partitions" partitions: Option<Count> = "",
     }
 }
 

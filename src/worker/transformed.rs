@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crate::config::Parse;
-use crate::connector::{Class, Fault, Result};
+use crate::connector::{Class, Error, Fault, Result};
 use crate::kafka::TopicName;
-use crate::record::{Header, Op, Outline, Record, Value, temporal};
-use crate::transform::{Chain, Fate, Message};
+use crate::record::{Field, Header, Op, Outline, Record, Value, temporal};
+use crate::transform::{Chain, Fate, Message, Transforms};
 
 /// What a transformed record has besides what a [`Record`] holds.
 pub struct Extra {
@@ -79,6 +79,32 @@ pub fn transform(chain: &mut Chain, records: &mut Vec<Record>) -> Result<Transfo
         }
     }
     Ok(done)
+}
+
+/// What a table's records are like after the transforms.
+pub struct Roots {
+    pub topic: Arc<str>,
+    /// Each with the version of its schema. None where it is always null.
+    pub key: Option<(Field, Option<i32>)>,
+    pub value: Option<(Field, Option<i32>)>,
+}
+
+/// `blank` is the record of a row of nulls. A table whose inserts are filtered out has none.
+pub fn roots_of(transforms: &Transforms, table: &str, blank: Record) -> Result<Option<Roots>> {
+    let mut records = vec![blank];
+    let done = transform(&mut transforms.open(), &mut records)?;
+    if let Some((_, reason)) = done.refused.first() {
+        return Err(Error::setup(format!("the records of {table} have no schema: {reason}")));
+    }
+    let [key, value] = done.extras.first().map_or([Outline::PLAIN; 2], |extra| [&extra.key, &extra.value]);
+    let root = |outline: &Outline, value: &Value| {
+        (!value.is_null() || outline.bare.is_some()).then(|| (outline.root_of(value), outline.version))
+    };
+    Ok(records.pop().map(|record| Roots {
+        key: root(key, &record.key),
+        value: root(value, &record.value),
+        topic: record.topic,
+    }))
 }
 
 fn check_topic(name: &str) -> Result<()> {

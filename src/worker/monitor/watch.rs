@@ -12,7 +12,6 @@ use crate::config::secrets;
 use crate::connector::{Connector, LetterState, Result};
 use crate::record::temporal;
 use crate::worker::lag::{self, Lag, LetterCounts};
-use crate::worker::removal::ToLog;
 use crate::worker::{Definition, Services, State, Stored, TargetState, TaskStatus};
 
 const BUSY: Duration = Duration::from_secs(5);
@@ -155,7 +154,7 @@ impl Watch {
         if let Connector::Source(source) = definition.connector.clone()
             && self.routes.is_due(if self.routes.value().is_some() { QUIET * 12 } else { NOT_RUNNING })
         {
-            let context = services.context(&definition, 0, Arc::new(ToLog));
+            let context = services.context_without_task(&definition);
             self.routes.start(&means.database_turns, PATIENCE, async move {
                 let blanks = source.blank_records(&context).await?;
                 Ok(blanks.into_iter().map(|(table, record)| (table, record.topic.to_string())).collect())

@@ -1,0 +1,125 @@
+//! The stores and the clients of one worker.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::configs::ConfigStore;
+use super::definition::MOST_TASKS;
+use super::definitions::Definitions;
+use super::monitor::Monitor;
+use super::offsets::OffsetStore;
+use super::settings::InternalTopic;
+use super::status::StatusBoard;
+use super::used_topics::UsedTopics;
+use super::{Definition, Stored, WorkerConfig};
+use crate::config::Problems;
+use crate::connector::{Direction, Report, Result, TaskContext};
+use crate::convert::{Converter, Registry};
+use crate::kafka::{Cluster, Log, Membership, Role, Tuning};
+use crate::record::Side;
+use crate::registry::BuiltInRegistry;
+
+/// What every task of a worker shares.
+pub struct Services {
+    pub config: WorkerConfig,
+    pub cluster: Arc<Cluster>,
+    pub cluster_id: String,
+    pub registry: Arc<BuiltInRegistry>,
+    pub used_topics: UsedTopics,
+    pub(super) monitor: Monitor,
+    pub(super) configs: ConfigStore,
+    pub(super) offsets: OffsetStore,
+    pub(super) statuses: StatusBoard,
+    pub(super) membership: Arc<Membership>,
+    pub(super) definitions: Definitions,
+}
+
+impl Services {
+    /// Creates and reads the internal topics, and joins the group. It writes nothing until all of them have passed.
+    pub(super) async fn open(config: WorkerConfig, tuning: Tuning, address: SocketAddr) -> Result<Self> {
+        let cluster = Cluster::new(&config.own_clients, tuning)?;
+        let (cluster_id, brokers) = cluster.identify().await?;
+        let open = async |topic: InternalTopic| {
+            Log::open(&cluster, config.group(), &topic.name, topic.setting, topic.spec).await
+        };
+        let [configs, offsets, statuses, schemas, slots] = config.internal_topics(brokers);
+        let slots = cluster.ensure_topic(&slots.name, &slots.spec);
+        let (configs, offsets, statuses, schemas, (slots, _)) =
+            tokio::try_join!(open(configs), open(offsets), open(statuses), open(schemas), slots)?;
+        let (worker_id, enrolment) = (config.worker_id(address), config.enrolment(address));
+
+        let membership = Arc::new(Membership::join(&cluster, slots, enrolment)?);
+        Ok(Self {
+            registry: Arc::new(BuiltInRegistry::new(schemas)),
+            configs: ConfigStore::new(configs),
+            offsets: OffsetStore::new(offsets),
+            used_topics: UsedTopics::new(statuses.clone()),
+            monitor: Monitor::new(statuses.clone()),
+            statuses: StatusBoard::new(statuses, membership.clone(), worker_id),
+            membership,
+            definitions: Definitions::default(),
+            config,
+            cluster,
+            cluster_id,
+        })
+    }
+
+    pub fn definition(&self, stored: &Stored) -> Result<Arc<Definition>, Problems> {
+        self.definitions.of(stored, &self.config)
+    }
+
+    /// Kafka as the connector's own client settings see it.
+    pub(super) async fn cluster_for(&self, definition: &Definition) -> Result<Arc<Cluster>> {
+        let role = if definition.direction() == Direction::Source { Role::Producer } else { Role::Consumer };
+        self.cluster
+            .for_connector(&definition.clients, role, self.config.internal_topics(1).map(|topic| topic.name).into())
+            .await
+    }
+
+    /// A config that this worker cannot use may do for others, so each task that it could have gets a status.
+    pub(super) fn task_count(&self, stored: &Stored) -> u32 {
+        let most =
+            || -> u32 { stored.config.get("tasks.max").and_then(|count| count.trim().parse().ok()).unwrap_or(1) };
+        self.definition(stored).map_or_else(|_| most().clamp(1, MOST_TASKS as u32), |definition| definition.task_count)
+    }
+
+    pub(super) fn slot_of(&self, stored: &Stored, number: u32) -> i32 {
+        stored.slots.get(&number).map_or(0, |slot| slot.rem_euclid(self.membership.slot_count))
+    }
+
+    pub(super) fn context(&self, definition: &Definition, task: u32, report: Arc<dyn Report>) -> TaskContext {
+        let (group, kafka_cluster) = (self.config.group().to_owned(), self.cluster_id.clone());
+        TaskContext {
+            connector: definition.name.clone(),
+            task: task as usize,
+            task_count: definition.task_count as usize,
+            group,
+            kafka_cluster,
+            report,
+        }
+    }
+
+    /// For work that is done outside the connector's tasks.
+    pub(super) fn context_without_task(&self, definition: &Definition) -> TaskContext {
+        self.context(definition, 0, Arc::new(ToLog))
+    }
+
+    /// The converters for keys and for values.
+    pub(super) fn converters(&self, definition: &Definition) -> Result<(Converter, Converter)> {
+        let built_in: Arc<dyn Registry> = self.registry.clone();
+        Ok((definition.converters.open(Side::Key, &built_in)?, definition.converters.open(Side::Value, &built_in)?))
+    }
+}
+
+/// For work that has no task, and so no status.
+pub(super) struct ToLog;
+
+impl Report for ToLog {
+    fn warn(&self, warning: String) {
+        tracing::warn!(?warning);
+    }
+
+    fn count(&self, what: &'static str, more: usize) {
+        tracing::debug!(what, more);
+    }
+}
