@@ -146,10 +146,11 @@ pub struct Decoded {
 }
 
 impl SinkRecord {
-    /// The value of the last header of this name, in any letter case.
-    pub fn header(&self, name: &str) -> Option<&[u8]> {
+    /// Like [`Header::last`], for names that other programs write in a letter case of their own.
+    pub fn header_in_any_case(&self, name: &str) -> Option<&[u8]> {
         self.headers.iter().rfind(|header| header.name.eq_ignore_ascii_case(name.as_bytes()))?.value.as_deref()
     }
+
     /// Roughly the bytes of memory that the record holds.
     pub fn weight(&self) -> usize {
         let length = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);

@@ -14,7 +14,7 @@ pub fn of_field(value: Option<&Value>) -> Result<Option<Opcode>, String> {
 }
 
 pub fn of_headers(record: &SinkRecord) -> Result<Option<Opcode>, String> {
-    let header = record.header(adb::OPCODE).or_else(|| record.header(Op::HEADER));
+    let header = record.header_in_any_case(adb::OPCODE).or_else(|| record.header_in_any_case(Op::HEADER));
     header.map(|bytes| parse(&String::from_utf8_lossy(bytes))).transpose()
 }
 

@@ -159,7 +159,7 @@ impl Replies {
                 (*self.topic_for(change)?.0).into(),
                 change.record.offset.into(),
                 bytes(change.record.key.as_deref()),
-                bytes(change.record.header(&self.config.replies.correlation_header)),
+                bytes(change.record.header_in_any_case(&self.config.replies.correlation_header)),
                 code.into(),
                 text.into(),
                 Value::Int(updated.into()),
@@ -171,7 +171,9 @@ impl Replies {
 
     fn topic_for(&self, change: &Change) -> Option<TopicName> {
         let settings = &self.config.replies;
-        let Some(named) = change.record.header(&settings.topic_header) else { return settings.topic.clone() };
+        let Some(named) = change.record.header_in_any_case(&settings.topic_header) else {
+            return settings.topic.clone();
+        };
         let is_allowed = |topic: &TopicName| {
             settings.pattern.as_ref().is_some_and(|pattern| pattern.matches(&topic.0))
                 && !self.config.reads(&topic.0)

@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 
+use super::entry::Entry;
 use super::ledger::{Ledger, PAGE};
 use super::replay::Replayer;
-use super::search::Entry;
 use super::{keeper, loading, packing};
 use crate::connector::{
     Cause, DeadLetters, Letter, LetterFilter, LetterState, OpenedLetter, Replay, ReplayFailure, Result, SinkHost,
@@ -68,57 +68,63 @@ impl Desk {
 
         loop {
             // The search may be long, so the lanes are not held up for it.
-            let ids: Vec<i64> =
-                ledger.page(session, &filter, PAGE).await?.iter().map(|entry| entry.letter.id).collect();
+            let ids = ids_of(&ledger.page(session, &filter, PAGE).await?);
             let Some(last) = ids.last().copied() else { return Ok(tally) };
             session.begin().await?;
             lock_lanes(session, &self.context.connector).await?;
             let entries = ledger.by_ids(session, &ids).await?;
-            let mut entries: Vec<&Entry> =
-                entries.iter().filter(|entry| states.contains(&entry.letter.state)).collect();
-            if let Move::Queue(rate) = how {
-                // A parked letter follows the one that it waits behind, unless none is left.
-                let parked: Vec<&Entry> =
-                    entries.extract_if(.., |entry| entry.letter.state == LetterState::Parked).collect();
-                tally.add(
-                    LetterState::Queued,
-                    ledger.release_followers(session, &parked, rate.map(i64::from)).await?.len(),
-                );
-            }
-            let ids: Vec<i64> = entries.iter().map(|entry| entry.letter.id).collect();
-            let (state, rate) = match how {
-                Move::Queue(rate) => (LetterState::Queued, rate.map(i64::from)),
-                Move::Unqueue => (LetterState::Waiting, None),
-                Move::Discard { .. } => (LetterState::Discarded, None),
-            };
-            match how {
-                Move::Discard { dry_run: true } => {}
-                Move::Discard { dry_run: false } => {
-                    ledger.resolve(session, &entries, state).await?;
-                    let mut released = ledger.release_followers(session, &entries, None).await?;
-                    released.retain(|id| filter.ids.is_empty() || filter.ids.contains(id));
-                    // One that is to be discarded too must not be replayed between two pages.
-                    let doomed = LetterFilter { ids: released, states: vec![LetterState::Queued], ..filter.clone() };
-                    if !doomed.ids.is_empty() && filter.states.contains(&LetterState::Parked) {
-                        let doomed: Vec<i64> = ledger
-                            .page(session, &doomed, 2 * PAGE)
-                            .await?
-                            .iter()
-                            .map(|entry| entry.letter.id)
-                            .collect();
-                        ledger.update(session, &doomed, LetterState::Parked, &[]).await?;
-                    }
+            let entries: Vec<&Entry> = entries.iter().filter(|entry| states.contains(&entry.letter.state)).collect();
+            let (state, count) = match how {
+                Move::Queue(rate) => (LetterState::Queued, queue(session, ledger, entries, rate).await?),
+                Move::Unqueue => {
+                    let no_rate = [("replay_rate", Value::Null)];
+                    ledger.update(session, &ids_of(entries.iter().copied()), LetterState::Waiting, &no_rate).await?;
+                    (LetterState::Waiting, entries.len())
                 }
-                _ => drop(ledger.update(session, &ids, state, &[("replay_rate", rate.into())]).await?),
-            }
+                Move::Discard { dry_run } => {
+                    if !dry_run {
+                        discard(session, ledger, &entries, &filter).await?;
+                    }
+                    (LetterState::Discarded, entries.len())
+                }
+            };
             failpoint::around("sink.queue", session.commit()).await?;
-            tally.add(state, ids.len());
+            tally.add(state, count);
             filter.after = last;
             if began.elapsed() > LONGEST_CALL {
                 return Ok(Tally { next: Some(last), ..tally });
             }
         }
     }
+}
+
+fn ids_of<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<i64> {
+    entries.into_iter().map(|entry| entry.letter.id).collect()
+}
+
+/// Returns how many are queued. A parked letter follows the one that it waits behind, unless none is left.
+async fn queue(session: &mut Session, ledger: &Ledger, entries: Vec<&Entry>, rate: Option<u32>) -> Result<usize> {
+    let rate = rate.map(i64::from);
+    let (parked, others): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|entry| entry.letter.state == LetterState::Parked);
+    let released = ledger.release_followers(session, &parked, rate).await?;
+    let ids = ids_of(others);
+    ledger.update(session, &ids, LetterState::Queued, &[("replay_rate", rate.into())]).await?;
+    Ok(released.len() + ids.len())
+}
+
+/// `entries` are one page of those that `filter` finds.
+async fn discard(session: &mut Session, ledger: &Ledger, entries: &[&Entry], filter: &LetterFilter) -> Result<()> {
+    ledger.resolve(session, entries, LetterState::Discarded).await?;
+    let mut released = ledger.release_followers(session, entries, None).await?;
+    released.retain(|id| filter.ids.is_empty() || filter.ids.contains(id));
+    if released.is_empty() || !filter.states.contains(&LetterState::Parked) {
+        return Ok(());
+    }
+    // One that is to be discarded too must not be replayed between two pages.
+    let doomed = LetterFilter { ids: released, states: vec![LetterState::Queued], ..filter.clone() };
+    let doomed = ids_of(&ledger.page(session, &doomed, 2 * PAGE).await?);
+    ledger.update(session, &doomed, LetterState::Parked, &[]).await.map(drop)
 }
 
 /// None if it can find no letter in `states`.
@@ -144,9 +150,7 @@ impl DeadLetters for Desk {
         let mut counts = BTreeMap::from(LetterState::OPEN.map(|state| (state, 0)));
         let Some(ledger) = &self.ledger else { return Ok(counts) };
         for (state, count) in &mut counts {
-            let mut sql = ledger.start_select(&self.session, "count(*)");
-            ledger.push_state(&mut sql, state.name());
-            *count = self.session.query_value(sql).await?.as_whole_number().unwrap_or(0).unsigned_abs();
+            *count = ledger.count(&mut self.session, *state).await?;
         }
         Ok(counts)
     }

@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::cause::{self, cause_of};
+use super::entry::Entry;
 use super::identity::{KeyHash, Shape};
 use super::notes::{self, MOST_ERROR_CHARACTERS, NewLetter};
-use super::search::Entry;
-use crate::connector::{Error, FormatVersion, LetterState, Result};
+use crate::connector::{Error, Fault, FormatVersion, LetterState, Result};
 use crate::record::{Field, Type, Value, temporal};
 use crate::sql::ddl::{Blueprint, short_text};
 use crate::sql::{Column, OnConflict, Session, Sql, Table, TableName, TableRef, fit_note, rows};
@@ -132,9 +132,7 @@ impl Ledger {
         let ids: Vec<i64> = entries.iter().map(|entry| entry.letter.id).collect();
         let closed = [("key_hash", Value::Null), ("resolved_at", Value::Instant(temporal::now_micros()))];
         if self.update(session, &ids, state, &closed).await? != ids.len() {
-            return Err(
-                crate::connector::Fault::Contention.error("a dead letter was resolved by somebody else meanwhile")
-            );
+            return Err(Fault::Contention.error("a dead letter was resolved by somebody else meanwhile"));
         }
         let mut copies: BTreeMap<&TableName, Vec<Vec<Value>>> = BTreeMap::new();
         for entry in entries {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::entry::Entry;
 use super::ledger::Ledger;
-use super::search::Entry;
 use super::{correction, typed};
 use crate::connector::{Class, Decoded, Error, Fault, Partition, Replay, Result, SinkHost, SinkRecord};
 use crate::sql::Session;

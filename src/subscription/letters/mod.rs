@@ -3,6 +3,7 @@
 mod cause;
 mod correction;
 mod desk;
+mod entry;
 mod explanation;
 mod gate;
 mod identity;

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::cause::cause_of;
+use super::entry::Entry;
 use super::gate::{Gate, Holder};
 use super::keeping::PARKED;
 use super::ledger::{Ledger, PAGE};
-use super::search::Entry;
 
 use super::{knot, loading};
 use crate::connector::{Error, Fault, LetterState, Replay, Result};

@@ -2,122 +2,18 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::entry::{Entry, SUMMARY};
 use super::gate::{Blocker, Holder};
 use super::identity::KeyHash;
 use super::ledger::{Ledger, PAGE};
 use super::packing::{self, Part};
 use super::sieve::Sieve;
-use crate::connector::{Cause, Decoded, Letter, LetterFilter, LetterState, Partition, Result, SinkRecord};
-use crate::record::{Value, temporal};
-use crate::sql::rows;
-use crate::sql::{Column, Session, Sql, TableName};
+use crate::connector::{Cause, Decoded, LetterFilter, LetterState, Result, SinkRecord};
+use crate::record::Value;
+use crate::sql::{Column, Session, Sql, rows};
 
-const SUMMARY: [&str; 23] = [
-    "id",
-    "connector",
-    "state",
-    "failed_at",
-    "resolved_at",
-    "target_table",
-    "key_text",
-    "cause",
-    "error_text",
-    "kafka_topic",
-    "kafka_partition",
-    "kafka_offset",
-    "tracking_id",
-    "key_hash",
-    "copies",
-    "record_parts",
-    "record_bytes",
-    "retry_until",
-    "replay_rate",
-    "kafka_member",
-    "kafka_timestamp",
-    "bytes_hash",
-    "copy_digest",
-];
 const PAYLOAD: [&str; 4] = ["id", "kafka_key", "kafka_value", "kafka_headers"];
 const MOST_CAUSES: i64 = 200;
-
-/// A letter without its record.
-#[derive(Clone)]
-pub struct Entry {
-    pub letter: Letter,
-    pub key: Option<KeyHash>,
-    pub bytes_key: Option<KeyHash>,
-    pub copies: Vec<TableName>,
-    pub copy_digest: Option<String>,
-    pub parts: usize,
-    pub bytes: usize,
-    pub retry_until: Option<i64>,
-    pub rate: Option<i64>,
-    member: Option<u32>,
-    timestamp_ms: Option<i64>,
-}
-
-impl Entry {
-    fn read(row: Vec<Value>, wanted_connector: &str) -> Option<Self> {
-        let [
-            id,
-            connector,
-            state,
-            failed_at,
-            resolved_at,
-            table,
-            key_text,
-            cause,
-            error,
-            topic,
-            partition,
-            offset,
-            tracking_id,
-            key,
-            copies,
-            parts,
-            bytes,
-            retry_until,
-            rate,
-            member,
-            timestamp,
-            bytes_key,
-            copy_digest,
-        ] = <[Value; SUMMARY.len()]>::try_from(row).ok()?;
-        let text = |value: Value| (!value.is_null()).then(|| value.into_text());
-        let time = |value: Value| Some(temporal::format_timestamp(value.as_micros()?.into(), "Z").replace(' ', "T"));
-        let letter = Letter {
-            id: id.as_int()?,
-            state: LetterState::named(state.as_str()?)?,
-            failed_at: time(failed_at).unwrap_or_default(),
-            resolved_at: time(resolved_at),
-            table: text(table).unwrap_or_default(),
-            key: text(key_text),
-            cause: text(cause).unwrap_or_default(),
-            error: text(error).unwrap_or_default(),
-            topic: text(topic).unwrap_or_default(),
-            partition: partition.as_int().unwrap_or(0) as i32,
-            offset: offset.as_int().unwrap_or(0),
-            tracking_id: text(tracking_id).unwrap_or_default(),
-        };
-        (connector.as_str() == Some(wanted_connector)).then(|| Self {
-            letter,
-            key: KeyHash::read(&key),
-            bytes_key: KeyHash::read(&bytes_key),
-            copy_digest: text(copy_digest),
-            copies: serde_json::from_str(&copies.to_text()).unwrap_or_default(),
-            parts: parts.as_int().unwrap_or(1) as usize,
-            bytes: bytes.as_int().unwrap_or(0) as usize,
-            retry_until: retry_until.as_micros(),
-            rate: rate.as_int(),
-            member: member.as_int().map(|member| member as u32),
-            timestamp_ms: timestamp.as_int(),
-        })
-    }
-
-    pub fn partition(&self) -> Partition {
-        Partition { topic: self.letter.topic.as_str().into(), number: self.letter.partition }
-    }
-}
 
 impl Ledger {
     async fn read(
@@ -187,6 +83,12 @@ impl Ledger {
             .push(" AND ")
             .among("state", states.iter().map(|state| state.name()));
         Ok(!session.query(sql.push(" LIMIT 1").done()).await?.is_empty())
+    }
+
+    pub async fn count(&self, session: &mut Session, state: LetterState) -> Result<u64> {
+        let mut sql = self.start_select(session, "count(*)");
+        self.push_state(&mut sql, state.name());
+        Ok(session.query_value(sql).await?.as_whole_number().unwrap_or(0).unsigned_abs())
     }
 
     pub async fn causes(&self, session: &mut Session, filter: &LetterFilter) -> Result<Vec<Cause>> {
