@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 use reqwest::Method;
 
 use super::Failure;
-use super::client::{Client, WorkerAddress};
+use super::client::{Asking, Client};
 use super::output::{printable, say};
 use crate::worker::backfills::{BackfillRequest, Backfills, OrderedBackfill};
 
@@ -22,14 +22,11 @@ pub struct Arguments {
     #[arg(long = "where", value_name = "CONDITION")]
     condition: Option<String>,
     #[command(flatten)]
-    worker: WorkerAddress,
-    /// Print JSON, for scripts.
-    #[arg(long)]
-    json: bool,
+    asking: Asking,
 }
 
-pub async fn run(Arguments { source, table, condition, worker, json }: Arguments) -> Result<(), Failure> {
-    let (client, path) = (Client::connect(worker)?, ["connectors", &source, "backfill"]);
+pub async fn run(Arguments { source, table, condition, asking }: Arguments) -> Result<(), Failure> {
+    let (client, path) = (Client::connect(asking.worker)?, ["connectors", &source, "backfill"]);
     let ordered: OrderedBackfill =
         client.request(Method::POST, &path, &[], Some(&BackfillRequest { table, condition })).await?;
     let table = printable(&ordered.table);
@@ -48,7 +45,7 @@ pub async fn run(Arguments { source, table, condition, worker, json }: Arguments
     }
     progress.finish_and_clear();
     say(match ordered.rows {
-        _ if json => serde_json::to_string(&ordered)?,
+        _ if asking.json => serde_json::to_string(&ordered)?,
         Some(rows) => format!("Published the rows of {table} that meet the condition: {rows}."),
         None => format!("Published every row of {table}."),
     });

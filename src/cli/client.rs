@@ -30,6 +30,16 @@ pub struct WorkerAddress {
     cacert: Option<PathBuf>,
 }
 
+// The options of a command that asks a worker and prints its answer.
+#[derive(clap::Args)]
+pub struct Asking {
+    #[command(flatten)]
+    pub worker: WorkerAddress,
+    /// Print JSON, for scripts.
+    #[arg(long)]
+    pub json: bool,
+}
+
 pub struct Client {
     address: WorkerAddress,
     http: reqwest::Client,
@@ -66,6 +76,10 @@ impl Client {
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Failure> {
         self.call(Method::GET, path, None).await
+    }
+
+    pub async fn query<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, String)]) -> Result<T, Failure> {
+        self.request(Method::GET, path, query, None::<&()>).await
     }
 
     pub async fn call<T: DeserializeOwned>(
@@ -116,13 +130,18 @@ impl Client {
         Ok(self.open(request).await?.bytes().await.map_err(|_| self.broken_off())?.into())
     }
 
+    /// For messages, since the whole URL may hold a password.
+    fn origin(&self) -> String {
+        self.address.url.origin().ascii_serialization()
+    }
+
     fn broken_off(&self) -> Failure {
-        format!("{} broke off its answer", self.address.url.origin().ascii_serialization()).into()
+        format!("{} broke off its answer", self.origin()).into()
     }
 
     /// An answer of success, with its body still to be read.
     async fn open(&self, request: RequestBuilder) -> Result<Response, Failure> {
-        let origin = self.address.url.origin().ascii_serialization();
+        let origin = self.origin();
         let response = self.sign(request)?.send().await.map_err(|error| match format!("{error:?}").contains("certificate verify failed") {
             true => format!("the certificate of {origin} is not trusted, or is for another name; give its authority with --cacert"),
             false => format!("no worker answers at {origin}; start one with `rowferry run`, or give its address with --url"),
@@ -143,7 +162,7 @@ impl Client {
     }
 
     fn parse<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, Failure> {
-        let origin = self.address.url.origin().ascii_serialization();
+        let origin = self.origin();
         serde_json::from_slice(if bytes.is_empty() { b"null" } else { bytes })
             .map_err(|_| format!("{origin} does not answer as a rowferry worker does").into())
     }

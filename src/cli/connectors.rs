@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Failure;
-use super::client::{Client, WorkerAddress};
+use super::client::{Asking, Client};
 use super::output::{printable, say, table};
 use crate::config::files;
 use crate::worker::{State, TargetState, TaskStatus};
@@ -23,14 +23,14 @@ pub struct Arguments {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List the connectors, with their states.
-    List(Options),
+    List(Asking),
     /// Create connectors or replace their configs, and wait until they run.
     Apply {
         /// Connectors, as .json or .properties files.
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
         #[command(flatten)]
-        options: Options,
+        asking: Asking,
     },
     /// Show each task, and fail if one has failed or is retrying.
     Status {
@@ -38,7 +38,7 @@ enum Action {
         #[arg(value_name = "NAME")]
         names: Vec<String>,
         #[command(flatten)]
-        options: Options,
+        asking: Asking,
     },
     /// Pause connectors, and wait until their tasks have paused.
     Pause(Chosen),
@@ -64,16 +64,7 @@ struct Chosen {
     #[arg(value_name = "NAME", required = true)]
     names: Vec<String>,
     #[command(flatten)]
-    options: Options,
-}
-
-#[derive(clap::Args)]
-struct Options {
-    #[command(flatten)]
-    worker: WorkerAddress,
-    /// Print JSON, for scripts.
-    #[arg(long)]
-    json: bool,
+    asking: Asking,
 }
 
 #[derive(Deserialize)]
@@ -98,9 +89,9 @@ struct Findings {
 
 pub async fn run(arguments: Arguments) -> Result<(), Failure> {
     match arguments.action {
-        Action::List(options) => list(options).await,
-        Action::Apply { files, options } => apply(&files, options).await,
-        Action::Status { names, options } => status(names, options).await,
+        Action::List(asking) => list(asking).await,
+        Action::Apply { files, asking } => apply(&files, asking).await,
+        Action::Status { names, asking } => status(names, asking).await,
         Action::Pause(chosen) => tell(chosen, Method::PUT, "pause").await,
         Action::Resume(chosen) => tell(chosen, Method::PUT, "resume").await,
         Action::Restart(chosen) => tell(chosen, Method::POST, "restart").await,
@@ -109,13 +100,12 @@ pub async fn run(arguments: Arguments) -> Result<(), Failure> {
 }
 
 async fn all_statuses(client: &Client) -> Result<BTreeMap<String, Value>, Failure> {
-    let all: BTreeMap<String, Value> =
-        client.request(Method::GET, &["connectors"], &[("expand", "status".to_owned())], None::<&()>).await?;
+    let all: BTreeMap<String, Value> = client.query(&["connectors"], &[("expand", "status".to_owned())]).await?;
     Ok(all.into_iter().map(|(name, mut views)| (name, views["status"].take())).collect())
 }
 
-async fn list(options: Options) -> Result<(), Failure> {
-    let statuses = all_statuses(&Client::connect(options.worker)?).await?;
+async fn list(asking: Asking) -> Result<(), Failure> {
+    let statuses = all_statuses(&Client::connect(asking.worker)?).await?;
     let mut rows = Vec::new();
     for (name, status) in &statuses {
         let Status { direction, connector, tasks } = Status::deserialize(status)?;
@@ -125,15 +115,15 @@ async fn list(options: Options) -> Result<(), Failure> {
         rows.push(vec![name.clone(), direction, connector.state, format!("{running}/{}", tasks.len()), trouble]);
     }
     match rows.is_empty() {
-        _ if options.json => say(json!(statuses)),
+        _ if asking.json => say(json!(statuses)),
         true => say("The worker has no connectors."),
         false => say(table(&["NAME", "TYPE", "STATE", "TASKS RUNNING", "NOTE"], rows)),
     }
     Ok(())
 }
 
-async fn status(names: Vec<String>, options: Options) -> Result<(), Failure> {
-    let (client, mut findings) = (Client::connect(options.worker)?, Findings::default());
+async fn status(names: Vec<String>, asking: Asking) -> Result<(), Failure> {
+    let (client, mut findings) = (Client::connect(asking.worker)?, Findings::default());
     if names.is_empty() {
         findings.statuses = all_statuses(&client).await?;
     }
@@ -141,11 +131,11 @@ async fn status(names: Vec<String>, options: Options) -> Result<(), Failure> {
         let status = client.get(&["connectors", &name, "status"]).await;
         findings.add(name, status);
     }
-    findings.finish(options.json)
+    findings.finish(asking.json)
 }
 
 /// Every file is read before anything is sent.
-async fn apply(paths: &[PathBuf], options: Options) -> Result<(), Failure> {
+async fn apply(paths: &[PathBuf], asking: Asking) -> Result<(), Failure> {
     let mut configs = BTreeMap::new();
     for path in paths {
         let config = files::read_connector(path)?;
@@ -156,7 +146,7 @@ async fn apply(paths: &[PathBuf], options: Options) -> Result<(), Failure> {
             );
         }
     }
-    let (client, mut findings) = (Client::connect(options.worker)?, Findings::default());
+    let (client, mut findings) = (Client::connect(asking.worker)?, Findings::default());
     for (name, config) in configs {
         let applied = async {
             let saved: Value = client.call(Method::PUT, &["connectors", &name, "config"], Some(&config)).await?;
@@ -168,11 +158,11 @@ async fn apply(paths: &[PathBuf], options: Options) -> Result<(), Failure> {
         let status = applied.await;
         findings.add(name, status);
     }
-    findings.finish(options.json)
+    findings.finish(asking.json)
 }
 
-async fn tell(Chosen { names, options }: Chosen, method: Method, action: &str) -> Result<(), Failure> {
-    let (client, mut findings) = (Client::connect(options.worker)?, Findings::default());
+async fn tell(Chosen { names, asking }: Chosen, method: Method, action: &str) -> Result<(), Failure> {
+    let (client, mut findings) = (Client::connect(asking.worker)?, Findings::default());
     for name in names {
         let status = match client.call::<Value>(method.clone(), &["connectors", &name, action], None).await {
             Ok(_) => until_settled(&client, &name).await,
@@ -180,11 +170,11 @@ async fn tell(Chosen { names, options }: Chosen, method: Method, action: &str) -
         };
         findings.add(name, status);
     }
-    findings.finish(options.json)
+    findings.finish(asking.json)
 }
 
-async fn delete(Chosen { names, options }: Chosen, purge: bool, force: bool) -> Result<(), Failure> {
-    let (client, mut deleted, mut failures) = (Client::connect(options.worker)?, Vec::new(), Vec::new());
+async fn delete(Chosen { names, asking }: Chosen, purge: bool, force: bool) -> Result<(), Failure> {
+    let (client, mut deleted, mut failures) = (Client::connect(asking.worker)?, Vec::new(), Vec::new());
     let query = [("purge", purge.to_string()), ("force", force.to_string())];
     for name in names {
         match client.request::<Value>(Method::DELETE, &["connectors", &name], &query, None::<&()>).await {
@@ -194,7 +184,7 @@ async fn delete(Chosen { names, options }: Chosen, purge: bool, force: bool) -> 
             }
         }
     }
-    match options.json {
+    match asking.json {
         true => say(json!({"deleted": deleted})),
         false => deleted.iter().for_each(|name| say(printable(&format!("Deleted {name}.")))),
     }

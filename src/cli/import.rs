@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Failure;
-use super::client::{Client, WorkerAddress};
+use super::client::{Asking, Client};
 use super::output::{printable, say, table};
 
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -24,8 +24,6 @@ pub struct Arguments {
     /// The connectors to import. By default, all.
     #[arg(value_name = "CONNECTOR")]
     names: Vec<String>,
-    #[command(flatten)]
-    worker: WorkerAddress,
     /// Go ahead without asking.
     #[arg(long, short)]
     yes: bool,
@@ -35,9 +33,8 @@ pub struct Arguments {
     /// Leave Kafka Connect as it is, and the copies stopped. A source's offsets are then those of this moment.
     #[arg(long)]
     copy_only: bool,
-    /// Print JSON, for scripts.
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    asking: Asking,
 }
 
 #[derive(Serialize)]
@@ -63,7 +60,7 @@ struct Import {
 }
 
 pub async fn run(arguments: Arguments) -> Result<(), Failure> {
-    let Arguments { from, names, worker, yes, dry_run, copy_only, json } = arguments;
+    let Arguments { from, names, yes, dry_run, copy_only, asking: Asking { worker, json } } = arguments;
     let (old, new) = (Client::new(from)?, Client::connect(worker)?);
     let theirs: Value =
         old.get(&[]).await.map_err(|Failure(reason)| format!("cannot read Kafka Connect at --from ({reason})"))?;
@@ -111,8 +108,7 @@ fn confirm(count: usize) -> Result<bool, Failure> {
 impl Import {
     async fn examine(&self, names: &[String]) -> Result<Vec<Candidate>, Failure> {
         let expand = [("expand", "info".to_owned()), ("expand", "status".to_owned())];
-        let mut found: IndexMap<String, Value> =
-            self.old.request(Method::GET, &["connectors"], &expand, None::<&()>).await?;
+        let mut found: IndexMap<String, Value> = self.old.query(&["connectors"], &expand).await?;
         found.sort_keys();
         if let Some(missing) = names.iter().find(|name| !found.contains_key(*name)) {
             return Err(printable(&format!("Kafka Connect has no connector {missing}")).into());

@@ -4,13 +4,12 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use super::Failure;
 use super::client::{Client, WorkerAddress};
+use super::environment::{stop_signal, variables};
 use super::output::{printable, say, table};
-use super::run::stop_signal;
 use crate::config::Properties;
 use crate::connector::LetterState;
 use crate::worker::WorkerConfig;
@@ -73,9 +72,7 @@ enum Informant {
 impl Informant {
     async fn connect(worker: WorkerAddress, brokers: Option<String>) -> Result<Self, Failure> {
         let Some(brokers) = brokers else { return Ok(Self::Worker(Client::connect(worker)?.into())) };
-        let variables = std::env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-            .chain([("CONNECT_BOOTSTRAP_SERVERS".to_owned(), brokers)]);
+        let variables = variables().chain([("CONNECT_BOOTSTRAP_SERVERS".to_owned(), brokers)]);
         let config = WorkerConfig::read(&Properties::new(), variables).map_err(|problems| format!("the {problems}"))?;
         Ok(Self::Kafka(WithoutWorker::connect(&config).await?))
     }
@@ -89,10 +86,7 @@ impl Informant {
 
     async fn measure(&self, name: &str) -> Result<Detail, Failure> {
         match self {
-            Self::Worker(client) => {
-                let query = [("detail", "true".to_owned())];
-                client.request(Method::GET, &["connectors", name, "lag"], &query, None::<&Value>).await
-            }
+            Self::Worker(client) => client.query(&["connectors", name, "lag"], &[("detail", "true".to_owned())]).await,
             Self::Kafka(kafka) => Ok(kafka.measure(name).await?.into()),
         }
     }

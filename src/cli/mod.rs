@@ -5,6 +5,7 @@ mod client;
 mod connectors;
 mod dead_letters;
 mod demo;
+mod environment;
 mod health;
 mod import;
 mod lag;
@@ -13,6 +14,7 @@ mod output;
 mod program;
 mod publications;
 mod run;
+mod server;
 mod validate;
 mod verify;
 

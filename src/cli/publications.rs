@@ -7,12 +7,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use chrono::DateTime;
 use indicatif::{ProgressBar, ProgressStyle};
-use reqwest::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Failure;
-use super::client::{Client, WorkerAddress};
+use super::client::{Asking, Client};
 use super::output::{printable, say, table};
 use crate::config::files;
 
@@ -69,10 +68,7 @@ struct Place {
     /// One of the worker's `databases.<name>`.
     database: String,
     #[command(flatten)]
-    worker: WorkerAddress,
-    /// Print JSON, for scripts.
-    #[arg(long)]
-    json: bool,
+    asking: Asking,
 }
 
 #[derive(clap::Args, Serialize)]
@@ -163,12 +159,12 @@ impl Change {
 }
 
 impl Remote {
-    fn of(Place { database, worker, json }: Place) -> Result<Self, Failure> {
+    fn of(Place { database, asking: Asking { worker, json } }: Place) -> Result<Self, Failure> {
         Ok(Self { client: Client::connect(worker)?, database, json })
     }
 
     async fn read(&self, route: &str, query: &[(&str, String)]) -> Result<Vec<Value>, Failure> {
-        self.client.request(Method::GET, &["databases", &self.database, route], query, None::<&()>).await
+        self.client.query(&["databases", &self.database, route], query).await
     }
 
     fn print(&self, items: &[Value], columns: &[(&str, &str)], if_none: &str) {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::Failure;
+use super::environment::read_files;
 use super::output::{printable, say};
-use super::run::read_files;
 use crate::config::secrets;
 use crate::connector::{Connector, Error};
 use crate::worker::{Definition, WorkerConfig};

@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 
 use super::Failure;
 use super::client::Client;
+use super::environment::stop_signal;
 use super::output::say;
-use super::run::{Server, stop_signal};
+use super::server::Server;
 use crate::config::{Properties, Reader};
 use crate::kafka::Tuning;
 use crate::kafka::mock::MockBroker;
