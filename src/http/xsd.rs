@@ -6,7 +6,7 @@ use axum::http::header;
 use axum::response::IntoResponse;
 use indexmap::IndexMap;
 
-use super::Started;
+use super::Current;
 use super::connectors::refused;
 use super::reply::ApiError;
 use super::route::Route;
@@ -18,12 +18,12 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn all(Started(worker): Started, Path(name): Path<String>) -> Result<Json<IndexMap<String, String>>, ApiError> {
+async fn all(Current(worker): Current, Path(name): Path<String>) -> Result<Json<IndexMap<String, String>>, ApiError> {
     worker.xml_schemas(&name).await.map(Json).map_err(refused(&name))
 }
 
 async fn one(
-    Started(worker): Started,
+    Current(worker): Current,
     Path((name, table)): Path<(String, String)>,
 ) -> Result<impl IntoResponse, ApiError> {
     let mut schemas = worker.xml_schemas(&name).await.map_err(refused(&name))?;

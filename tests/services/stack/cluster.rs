@@ -150,6 +150,8 @@ async fn only_the_tasks_that_move_are_interrupted_and_any_worker_answers() {
 
     second.change("out", json!({"poll.interval.ms": 20})).await;
     assert_eq!(first.get(&first.path("out", "/config")).await["poll.interval.ms"], "20");
+    second.put("late", second.source_config(&source, "bin", json!({"initial_state": "STOPPED"}))).await;
+    assert_eq!(first.call("GET", &first.path("late", "/xsd"), Value::Null).await.0, 200);
     first.tell("POST", "out", "/refresh").await;
     second.tell("DELETE", "out", "?purge=true").await;
     assert_eq!(first.call("GET", &first.path("out", ""), Value::Null).await.0, 404);
