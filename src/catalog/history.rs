@@ -38,12 +38,8 @@ pub struct Entry<'a> {
 
 impl Entry<'_> {
     pub fn insertion(&self, dialect: &'static dyn Dialect, register: &Register) -> String {
-        let values: [Value; 4] = [
-            self.action.into(),
-            self.by.into(),
-            self.account.map_or(Value::Null, Value::from),
-            (self.requested as i64).into(),
-        ];
+        let values: [Value; 4] =
+            [self.action.into(), self.by.into(), self.account.into(), (self.requested as i64).into()];
         let mut sql = Sql::inline(dialect, "INSERT INTO ");
         sql.table(&table(register)).push(&format!(" ({COLUMNS}) VALUES ({}, ", dialect.administration().now_millis()));
         sql.list(", ", values, Sql::bind).push(", ").push(&self.succeeded).push(")").text().to_owned()

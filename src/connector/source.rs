@@ -56,13 +56,17 @@ pub trait SourceConnector: Send + Sync {
     }
 
     /// Removes what the connector has installed in its source. No task is running.
-    async fn purge(&self, context: &TaskContext, force: bool) -> Result<Purged>;
+    async fn purge(&self, _context: &TaskContext, _force: bool) -> Result<Purged> {
+        Ok(Purged::Done)
+    }
 
     /// Connects to the database, and no more.
     async fn ping(&self) -> Result<()>;
 
-    /// What waits to be published. It works whether or not a task runs.
-    async fn backlog(&self) -> Result<Vec<Backlog>>;
+    /// What waits to be published, where that is cheaper to count than to publish. It works whether or not a task runs.
+    async fn backlog(&self) -> Result<Vec<Backlog>> {
+        Ok(Vec::new())
+    }
 }
 
 /// A running source task. Each batch becomes one Kafka transaction, with its offsets.

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::Current;
 use super::connectors::refused;
-use super::reply::{ApiError, Reply};
+use super::reply::{ApiError, Parameters, Reply};
 use super::route::Route;
 use crate::connector::{DeadLetters, Error, LetterFilter, LetterState, OpenedLetter, Replay, Tally};
 use crate::record::temporal;
@@ -172,11 +172,7 @@ async fn open(worker: &Worker, name: &str) -> Reply<Box<dyn DeadLetters>> {
     worker.dead_letters(name).await.map_err(refused(name))
 }
 
-async fn list(
-    Current(worker): Current,
-    Path(name): Path<String>,
-    Query(parameters): Query<Vec<(String, String)>>,
-) -> Reply {
+async fn list(Current(worker): Current, Path(name): Path<String>, Query(parameters): Parameters) -> Reply {
     let request = Request::of_query(parameters)?;
     let limit = request.limit.unwrap_or(100);
     if !(1..=MOST_PER_PAGE).contains(&limit) {
@@ -189,11 +185,7 @@ async fn list(
     Ok(Json(json!({"next": letters.last().filter(|_| has_more).map(|letter| letter.id), "letters": letters})))
 }
 
-async fn causes(
-    Current(worker): Current,
-    Path(name): Path<String>,
-    Query(parameters): Query<Vec<(String, String)>>,
-) -> Reply {
+async fn causes(Current(worker): Current, Path(name): Path<String>, Query(parameters): Parameters) -> Reply {
     let filter = Request::of_query(parameters)?.filter()?;
     Ok(Json(json!({"causes": open(&worker, &name).await?.causes(&filter).await?})))
 }

@@ -10,12 +10,10 @@ use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::reply::{ApiError, JsonBody};
+use super::reply::{ApiError, JsonBody, Reply};
 use super::{Started, WorkerCell};
 use crate::convert::SchemaId;
 use crate::registry::{Candidate, Catalog, Level, Reference, Refusal, StoredSchema, Version, Which};
-
-type Reply = Result<Json<Value>, ApiError>;
 
 pub fn routes() -> Router<WorkerCell> {
     let config = || get(read_level).put(set_level).delete(remove_level);

@@ -14,8 +14,8 @@ use tokio::task::spawn_blocking;
 use super::{Batch, Row, Source, Task};
 use crate::config::{Declaration, Reader, Settings, settings};
 use crate::connector::{
-    self, Backlog, Connector, Direction, Error, FormatVersion, Offset, Plugin, Purged, Result, SourceBatch,
-    SourceConnector, TaskContext, Unpublished, idle_pause,
+    self, Connector, Direction, Error, FormatVersion, Offset, Plugin, Result, SourceBatch, SourceConnector,
+    TaskContext, Unpublished, idle_pause,
 };
 use crate::kafka::TopicName;
 use crate::record::{Op, Provenance, Record, Schema};
@@ -91,16 +91,8 @@ impl<S: Source> SourceConnector for Configured<S> {
         Ok(Vec::new())
     }
 
-    async fn purge(&self, _context: &TaskContext, _force: bool) -> Result<Purged> {
-        Ok(Purged::Done)
-    }
-
     async fn ping(&self) -> Result<()> {
         Ok(())
-    }
-
-    async fn backlog(&self) -> Result<Vec<Backlog>> {
-        Ok(Vec::new())
     }
 }
 

@@ -183,7 +183,7 @@ impl Claim {
             TRIGGER_VERSION.check_marked(format_args!("a trigger that fills {publishing}"), attachment)?;
         }
         let state = serde_json::from_value(state).map_err(damaged)?;
-        let owner = (!owner.is_null()).then(|| owner.into_text());
+        let owner = owner.into_text_unless_null();
         Ok(Self { table: table.clone(), publishing, source: source.into_text(), owner, state })
     }
 
@@ -227,7 +227,7 @@ impl Claim {
         let values: [Value; 5] = [
             self.publishing.name.as_str().into(),
             self.source.as_str().into(),
-            self.owner.as_deref().map_or(Value::Null, Value::from),
+            self.owner.as_deref().into(),
             VERSION.0.into(),
             self.state_text().into(),
         ];

@@ -22,7 +22,7 @@ pub use sql_text::SqlText;
 pub use task::Task;
 
 use crate::connector::{
-    Backlog, Connector, Direction, Offset, Plugin, Purged, Result, Source, SourceConnector, TaskContext, Unpublished,
+    Connector, Direction, Offset, Plugin, Result, Source, SourceConnector, TaskContext, Unpublished,
 };
 use crate::record::{Op, Record, Value};
 use crate::sql::{Database, Purpose};
@@ -69,15 +69,5 @@ impl SourceConnector for QuerySource {
 
     async fn ping(&self) -> Result<()> {
         self.0.database.connect(Purpose::Query).await.map(drop)
-    }
-
-    /// It installs no capture.
-    async fn purge(&self, _context: &TaskContext, _force: bool) -> Result<Purged> {
-        Ok(Purged::Done)
-    }
-
-    /// A query has no backlog that is cheaper to count than to publish.
-    async fn backlog(&self) -> Result<Vec<Backlog>> {
-        Ok(Vec::new())
     }
 }

@@ -45,6 +45,10 @@ impl Value {
         if let Self::Text(text) = self { text } else { self.to_text().into_owned() }
     }
 
+    pub fn into_text_unless_null(self) -> Option<String> {
+        (!self.is_null()).then(|| self.into_text())
+    }
+
     /// Written by hand because `serde_json` would round wide decimals.
     pub fn to_json(&self) -> String {
         let quoted = |text: &str| serde_json::Value::from(text).to_string();

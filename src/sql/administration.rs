@@ -99,7 +99,7 @@ impl Session {
     pub(super) async fn query_tables(&mut self, sql: super::Sql) -> Result<Vec<TableName>> {
         let rows = self.query_array(sql).await?;
         let table = |[schema, name]: [crate::record::Value; 2]| TableName {
-            schema: (!schema.is_null()).then(|| schema.into_text()),
+            schema: schema.into_text_unless_null(),
             name: name.into_text(),
         };
         Ok(rows.into_iter().map(table).collect())

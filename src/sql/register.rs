@@ -116,16 +116,15 @@ impl Register {
         }
         let select = "SELECT table_schema, table_name, state, since_ms, requested_ms, subscribed_ms, reason FROM ";
         let rows = session.query_array(session.sql(select).table(&self.name).done()).await?;
-        let text = |value: Value| (!value.is_null()).then(|| value.into_text());
         let registration = |[schema, name, state, since, requested, subscribed, reason]: [Value; 7]| {
             Ok(Registration {
-                table: TableName { schema: text(schema), name: name.into_text() },
+                table: TableName { schema: schema.into_text_unless_null(), name: name.into_text() },
                 state: Standing::parse(&state.to_text())
                     .map_err(|problem| Error::setup(format!("a row of {} is damaged: {problem}", self.name)))?,
                 since_ms: since.as_int().unwrap_or_default(),
                 requested_ms: requested.as_int().unwrap_or_default(),
                 subscribed_ms: subscribed.as_int(),
-                reason: text(reason),
+                reason: reason.into_text_unless_null(),
             })
         };
         rows.into_iter().map(registration).collect()
@@ -141,12 +140,8 @@ impl Register {
     /// Enters the table anew, as `Initial`.
     pub fn request(&self, table: &TableName) -> [String; 2] {
         let (mut sql, now) = (Sql::inline(self.dialect, "INSERT INTO "), self.dialect.administration().now_millis());
-        let values = [
-            id(table),
-            table.schema.as_deref().map_or(Value::Null, Value::from),
-            table.name.as_str().into(),
-            Standing::Initial.word().into(),
-        ];
+        let values =
+            [id(table), table.schema.as_deref().into(), table.name.as_str().into(), Standing::Initial.word().into()];
         sql.table(&self.name).push(" (id, table_schema, table_name, state, since_ms, requested_ms) VALUES (");
         sql.list(", ", values, Sql::bind).push(&format!(", {now}, {now})"));
         [self.removal(table), sql.text]
@@ -158,7 +153,7 @@ impl Register {
         if state == Standing::Subscribed {
             sql.push(&format!(", subscribed_ms = coalesce(subscribed_ms, {now})"));
         }
-        sql.push(", reason = ").bind(reason.map_or(Value::Null, Value::from)).push(" WHERE id = ").bind(id(table));
+        sql.push(", reason = ").bind(reason).push(" WHERE id = ").bind(id(table));
         sql.text
     }
 

@@ -18,6 +18,11 @@ pub struct Extra {
 }
 
 impl Extra {
+    /// Of the key and the value. A record that met no transform has no extra.
+    pub fn outlines(extra: Option<&Self>) -> [&Outline; 2] {
+        extra.map_or([Outline::PLAIN; 2], |extra| [&extra.key, &extra.value])
+    }
+
     /// Transforms make only headers whose names are text.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.headers
@@ -96,7 +101,7 @@ pub fn roots_of(transforms: &Transforms, table: &str, blank: Record) -> Result<O
     if let Some((_, reason)) = done.refused.first() {
         return Err(Error::setup(format!("the records of {table} have no schema: {reason}")));
     }
-    let [key, value] = done.extras.first().map_or([Outline::PLAIN; 2], |extra| [&extra.key, &extra.value]);
+    let [key, value] = Extra::outlines(done.extras.first());
     let root = |outline: &Outline, value: &Value| {
         (!value.is_null() || outline.bare.is_some()).then(|| (outline.root_of(value), outline.version))
     };

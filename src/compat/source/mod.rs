@@ -13,8 +13,7 @@ use async_trait::async_trait;
 use super::Maker;
 use crate::config::{Parse, Reader};
 use crate::connector::{
-    Backlog, Connector, Error, Fault, Offset, Purged, Result, Source, SourceBatch, SourceConnector, TaskContext,
-    Unpublished,
+    Connector, Error, Fault, Offset, Result, Source, SourceBatch, SourceConnector, TaskContext, Unpublished,
 };
 use crate::kafka::TopicTemplate;
 use crate::query::{self, Guise, Method, Mode, QuerySettings, SqlText};
@@ -140,15 +139,6 @@ impl SourceConnector for JdbcSource {
             found.extend(query::unpublished(&config).await?);
         }
         Ok(found)
-    }
-
-    /// It installs no capture.
-    async fn purge(&self, _context: &TaskContext, _force: bool) -> Result<Purged> {
-        Ok(Purged::Done)
-    }
-
-    async fn backlog(&self) -> Result<Vec<Backlog>> {
-        Ok(Vec::new())
     }
 }
 

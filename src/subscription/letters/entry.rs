@@ -75,7 +75,7 @@ impl Entry {
             bytes_key,
             copy_digest,
         ] = <[Value; SUMMARY.len()]>::try_from(row).ok()?;
-        let text = |value: Value| (!value.is_null()).then(|| value.into_text());
+        let text = Value::into_text_unless_null;
         let time = |value: Value| Some(temporal::format_timestamp(value.as_micros()?.into(), "Z").replace(' ', "T"));
         let letter = Letter {
             id: id.as_int()?,

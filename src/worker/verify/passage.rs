@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::connector::{Arrival, Error, Fault, Partition, Result, SinkHost, SinkRecord};
 use crate::convert::Converter;
-use crate::record::{Header, Op, Outline, Record, verbatim};
+use crate::record::{Header, Op, Record, verbatim};
 use crate::transform::Chain;
 use crate::worker::sink_host::Host;
 use crate::worker::{Definition, Services, transformed};
@@ -35,7 +35,7 @@ impl Passage {
             return Ok(None);
         };
         let extra = done.extras.first();
-        let [key_outline, value_outline] = extra.map_or([Outline::PLAIN; 2], |extra| [&extra.key, &extra.value]);
+        let [key_outline, value_outline] = transformed::Extra::outlines(extra);
         let mut headers = extra.map_or_else(|| vec![Header::new(Op::HEADER, op.name())], |extra| extra.headers.clone());
         headers.extend(verbatim::header(&key, &value).map(|exact| Header::new(verbatim::HEADER, exact)));
         let mut encoded = Vec::new();
