@@ -18,6 +18,7 @@ use super::{ClientSettings, Clients, Role};
 use crate::connector::{Class, Error, Partition, Result};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const BATCH_BYTES: usize = 512 << 10;
 
 /// What a broker that is not a full Kafka needs.
 #[derive(Clone, Debug, Default)]
@@ -252,7 +253,7 @@ fn producer_config(bootstrap_servers: &str, client_id: &str) -> ClientConfig {
         .set("enable.idempotence", "true")
         .set("partitioner", "murmur2_random")
         .set("message.max.bytes", "1000000000")
-        .set("batch.size", "524288");
+        .set("batch.size", BATCH_BYTES.to_string());
     config
 }
 

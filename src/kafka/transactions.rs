@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{Header, Message, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext, PurgeConfig};
 
-use super::cluster::Cluster;
+use super::cluster::{BATCH_BYTES, Cluster};
 use super::contexts::Logged;
 use super::errors::{by_code, classify};
 use super::{Role, native};
@@ -28,6 +28,14 @@ pub struct Outgoing<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     pub headers: &'a [(&'a str, &'a [u8])],
+}
+
+impl Outgoing<'_> {
+    /// At least the bytes of a batch that holds only this.
+    fn length(&self) -> usize {
+        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len() + 10).sum();
+        100 + self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + headers
+    }
 }
 
 /// Keeps the first delivery that failed. Successes are not reported.
@@ -63,6 +71,9 @@ pub struct TransactionalProducer {
     producer: Arc<BaseProducer<Deliveries>>,
     is_abandoned: Box<dyn Fn() -> bool + Send>,
     in_transaction: bool,
+    /// Where a topic takes less than a whole batch, sending waits for Kafka before more than this is under way.
+    most_unflushed: Option<usize>,
+    unflushed: usize,
 }
 
 impl TransactionalProducer {
@@ -74,9 +85,21 @@ impl TransactionalProducer {
         config.set("linger.ms", "100").set("retry.backoff.ms", "1").set("compression.type", "lz4");
         config.set("delivery.report.only.error", "true").set("queue.buffering.max.kbytes", "65536");
         let producer = cluster.create(Role::Producer, &config, Deliveries::default())?;
-        let fenced = Self { producer, is_abandoned: Box::new(is_abandoned), in_transaction: false };
+        let fenced = Self {
+            producer,
+            is_abandoned: Box::new(is_abandoned),
+            in_transaction: false,
+            most_unflushed: None,
+            unflushed: 0,
+        };
         fenced.until_settled(Duration::from_secs(10), |producer| producer.init_transactions(SLICE))?;
         Ok(fenced)
+    }
+
+    /// A topic's `max.message.bytes` holds for a batch of records, and librdkafka does not split one that is refused.
+    pub fn keep_batches_within(&mut self, limit: usize) {
+        // Compression can make bytes a little longer.
+        self.most_unflushed = Some(limit - limit / 64).filter(|most| *most < BATCH_BYTES);
     }
 
     /// Adds a record to the open transaction, starting one if need be.
@@ -84,6 +107,13 @@ impl TransactionalProducer {
         if !self.in_transaction {
             self.producer.begin_transaction().map_err(|error| self.explain(error))?;
             self.in_transaction = true;
+        }
+        if let Some(most) = self.most_unflushed {
+            self.unflushed += outgoing.length();
+            if self.unflushed > most {
+                self.flush()?;
+                self.unflushed = outgoing.length();
+            }
         }
         let add =
             |headers: OwnedHeaders, (key, value): &(&str, &[u8])| headers.insert(Header { key, value: Some(*value) });
@@ -120,7 +150,7 @@ impl TransactionalProducer {
     pub fn commit(&mut self) -> Result<()> {
         self.flush()?;
         self.until_settled(TRANSACTION_TIMEOUT, |producer| producer.commit_transaction(SLICE))?;
-        self.in_transaction = false;
+        (self.in_transaction, self.unflushed) = (false, 0);
         Ok(())
     }
 

@@ -73,11 +73,6 @@ impl Encoded {
     }
 }
 
-/// Of the key and the value of a batch's record.
-fn outlines(extras: &[Extra], index: usize) -> [&Outline; 2] {
-    extras.get(index).map_or([Outline::PLAIN; 2], |extra| [&extra.key, &extra.value])
-}
-
 impl<'a> Publisher<'a> {
     pub fn new(runner: &'a Runner, producer: TransactionalProducer) -> Result<Self> {
         let (keys, values) = runner.services.converters(&runner.definition)?;
@@ -103,7 +98,7 @@ impl<'a> Publisher<'a> {
                 self.learn(topic).await?;
             }
             self.runner.uses_topic(topic);
-            let outlined = || records.iter().zip((first..).map(|index| outlines(&extras, index)));
+            let outlined = || records.iter().zip((first..).map(|index| Extra::outlines(extras.get(index))));
             self.keys.prepare(topic, outlined().map(|(record, [key, _])| (&record.key, key))).await?;
             self.values.prepare(topic, outlined().map(|(record, [_, value])| (&record.value, value))).await?;
             first += records.len();
@@ -118,8 +113,7 @@ impl<'a> Publisher<'a> {
         let mut too_large = Vec::new();
         let is_grouped = encoded.batch.group_size > 1;
         let room = |values: &Converter, limit| if is_grouped { values.room_in_group(limit) } else { limit };
-        let smallest_limit =
-            room(&self.values, self.topics.values().map(|topic| topic.record_limit).min().unwrap_or(0));
+        let smallest_limit = room(&self.values, self.smallest_limit());
         for (index, (record, member)) in encoded.members().enumerate() {
             let extra = encoded.extras.get(index);
             let length = member.length() + extra.map_or(0, Extra::header_bytes);
@@ -159,7 +153,12 @@ impl<'a> Publisher<'a> {
                 learned: Instant::now(),
             },
         );
+        self.producer.keep_batches_within(self.smallest_limit());
         Ok(())
+    }
+
+    fn smallest_limit(&self) -> usize {
+        self.topics.values().map(|topic| topic.record_limit).min().unwrap_or(0)
     }
 
     fn encode_in_parallel(&self, batch: &SourceBatch, extras: &[Extra]) -> Result<Vec<Arena>> {
@@ -172,7 +171,7 @@ impl<'a> Publisher<'a> {
         let encode = |(number, records): (usize, &[Record])| {
             let mut arena = Arena { bytes: Vec::new(), spans: Vec::with_capacity(records.len()) };
             for (index, record) in (number * size..).zip(records) {
-                let [key, value] = outlines(extras, index);
+                let [key, value] = Extra::outlines(extras.get(index));
                 let (key, value) = (
                     keys.encode(&record.topic, &record.key, key, &mut arena.bytes)?,
                     values.encode(&record.topic, &record.value, value, &mut arena.bytes)?,
@@ -230,7 +229,7 @@ impl<'a> Publisher<'a> {
 
     fn send(&mut self, record: &Record, member: &Member, extra: Option<&Extra>) -> Result<()> {
         let topic = &*record.topic;
-        let [key, value] = extra.map_or([Outline::PLAIN; 2], |extra| [&extra.key, &extra.value]);
+        let [key, value] = Extra::outlines(extra);
         let op = (Op::HEADER, member.op.name().as_bytes());
         let rare = [
             member.verbatim.map(|exact| (verbatim::HEADER, exact)),

@@ -242,3 +242,18 @@ async fn the_referred_view_and_the_publishing_table_may_be_in_another_schema() {
     );
     source.until_rows("SELECT count(*) FROM side.waiting", &["0"]).await;
 }
+
+#[tokio::test]
+async fn records_that_each_fit_a_small_topic_all_reach_it() {
+    let worker = Worker::start().await;
+    let source = Db::new(Kind::Sqlite, "CREATE TABLE doc (id int PRIMARY KEY, body text)").await;
+    let topic = worker.topic("doc").create_with(1, &[("max.message.bytes", "20000")]).await;
+    source
+        .run(
+            "WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 100)
+             INSERT INTO doc SELECT id, hex(randomblob(1000)) FROM n",
+        )
+        .await;
+    worker.publish(&source, "doc", json!({})).await;
+    assert_eq!(topic.until_count(100).await.len(), 100);
+}
