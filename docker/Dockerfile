@@ -3,8 +3,9 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
-# Cargo refuses a manifest whose benchmarks are missing.
+# It tunes the allocator.
 COPY .cargo .cargo
+# Cargo refuses a manifest whose benchmarks are missing.
 COPY benches benches
 COPY src src
 ARG ROWFERRY_COMMIT
