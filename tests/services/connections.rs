@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::markdown::blocks;
 use crate::rig::{BIN, BINS, Db, Kind, OwnServer, Proxy, Worker, free_port, repository, unique_name};
 
 on_databases!(a_mode_that_says_verify_verifies: postgres Postgres, mysql MySql);
@@ -92,14 +93,10 @@ async fn after_a_failover_the_sink_leaves_the_read_only_server() {
 async fn the_readmes_quick_start_carries_a_table_from_postgres_to_mysql() {
     let readme = std::fs::read_to_string(repository("README.md")).unwrap();
     let block = |language: &str| {
-        readme
-            .split(&format!("```{language}\n"))
-            .skip(1)
-            .map(|rest| rest.split("```").next().unwrap().to_owned())
-            .collect::<Vec<_>>()
+        blocks(&readme).filter(|block| block.language == language).map(|block| block.text).collect::<Vec<_>>()
     };
     let (mut worker, source, target) =
-        (Worker::prepare(""), Db::new(Kind::Postgres, &block("sql")[0]).await, Db::new(Kind::MySql, "").await);
+        (Worker::prepare(""), Db::new(Kind::Postgres, block("sql")[0]).await, Db::new(Kind::MySql, "").await);
     for (number, config) in block("json").iter().enumerate() {
         let config = config
             .replace("postgresql://app@localhost/shop", &source.url)
@@ -116,6 +113,6 @@ async fn the_readmes_quick_start_carries_a_table_from_postgres_to_mysql() {
     }
     worker.resume().await;
     target.until_same_as(&source, "SELECT * FROM customers ORDER BY 1").await;
-    source.run(&block("sql")[1]).await;
+    source.run(block("sql")[1]).await;
     target.until_same_as(&source, "SELECT * FROM customers ORDER BY 1").await;
 }
