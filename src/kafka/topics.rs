@@ -104,6 +104,11 @@ impl Cluster {
         Err(Fault::Unavailable.error(format!("the new topic {name} has not appeared yet")))
     }
 
+    /// The most bytes that the topic takes in one batch of records, if the broker tells.
+    pub async fn batch_limit(&self, topic: &str) -> Result<Option<usize>> {
+        Ok(self.topic_setting(topic, "max.message.bytes").await?.and_then(|limit| limit.parse().ok()))
+    }
+
     /// A topic's setting, if the broker tells.
     pub async fn topic_setting(&self, topic: &str, key: &str) -> Result<Option<String>> {
         if self.tuning.is_mock {

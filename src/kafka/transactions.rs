@@ -30,12 +30,15 @@ pub struct Outgoing<'a> {
     pub headers: &'a [(&'a str, &'a [u8])],
 }
 
-impl Outgoing<'_> {
-    /// At least the bytes of a batch that holds only this.
-    fn length(&self) -> usize {
-        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len() + 10).sum();
-        100 + self.key.map_or(0, <[u8]>::len) + self.value.map_or(0, <[u8]>::len) + headers
-    }
+/// At least the bytes of a batch that holds only this record, even if compression makes it a little longer.
+pub(super) fn batched_length<'a>(
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+) -> usize {
+    let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+    let headers: usize = headers.map(|(name, value)| 10 + name.len() + length(value)).sum();
+    100 + (length(key) + length(value) + headers) * 65 / 64
 }
 
 /// Keeps the first delivery that failed. Successes are not reported.
@@ -98,8 +101,7 @@ impl TransactionalProducer {
 
     /// A topic's `max.message.bytes` holds for a batch of records, and librdkafka does not split one that is refused.
     pub fn keep_batches_within(&mut self, limit: usize) {
-        // Compression can make bytes a little longer.
-        self.most_unflushed = Some(limit - limit / 64).filter(|most| *most < BATCH_BYTES);
+        self.most_unflushed = (limit < BATCH_BYTES).then_some(limit);
     }
 
     /// Adds a record to the open transaction, starting one if need be.
@@ -109,10 +111,12 @@ impl TransactionalProducer {
             self.in_transaction = true;
         }
         if let Some(most) = self.most_unflushed {
-            self.unflushed += outgoing.length();
+            let headers = outgoing.headers.iter().map(|(name, value)| (name.as_bytes(), Some(*value)));
+            let length = batched_length(outgoing.key, outgoing.value, headers);
+            self.unflushed += length;
             if self.unflushed > most {
                 self.flush()?;
-                self.unflushed = outgoing.length();
+                self.unflushed = length;
             }
         }
         let add =

@@ -144,7 +144,7 @@ impl<'a> Publisher<'a> {
     async fn learn(&mut self, name: &Arc<str>) -> Result<()> {
         let (cluster, definition) = (self.runner.cluster(), &self.runner.definition);
         let (found, _) = cluster.ensure_topic(name, &definition.topic_creation).await?;
-        let limit = cluster.topic_setting(name, "max.message.bytes").await?.and_then(|limit| limit.parse().ok());
+        let limit = cluster.batch_limit(name).await?;
         self.topics.insert(
             name.clone(),
             Topic {

@@ -201,3 +201,13 @@ async fn without_the_right_to_create(db: &Db) -> String {
     .await;
     db.url.replace("app@", &format!("{user}:secret@"))
 }
+
+#[tokio::test]
+async fn dead_letters_that_each_fit_a_small_topic_all_reach_it() {
+    let scene = Scene::new(Kind::Postgres, "bin", 1, BIN).await;
+    let queue = scene.worker.topic("dlq").create_with(1, &[("max.message.bytes", "300")]).await;
+    scene.topic().send_bins((0..100).map(|number| (format!("K{number}"), Some(-1)))).await;
+    scene.subscribe(json!({"opaque.exceptions.table": "", "errors.deadletterqueue.topic.name": queue.name})).await;
+    let keys: std::collections::HashSet<String> = queue.read().await.iter().map(|seen| seen.key.to_string()).collect();
+    assert_eq!(keys.len(), 100);
+}
