@@ -6,6 +6,9 @@ use super::flow::{Flow, ROLES};
 use super::oracle::{self, Tally};
 use crate::rig::{Kind, Worker, unique_name, until};
 
+/// A lack does no harm when the fault meets a batch with no rows, or a zombie is stopped before it writes.
+const MOST_TELLINGS: usize = 4;
+
 /// A worker dies after a commit, and before it has tidied up.
 async fn crash_after(step: &str, lacking: &str) -> Result<Tally, String> {
     let mut worker = Worker::prepare("").with_failpoints();
@@ -52,8 +55,13 @@ async fn zombie_before(step: &str, lacking: &str) -> Result<Tally, String> {
 }
 
 async fn assert_caught(story: impl AsyncFn(&str) -> Result<Tally, String>, safeguard: &str, place: &str) {
-    let (whole, sabotaged) = tokio::join!(story("nothing"), story(safeguard));
+    let (whole, mut sabotaged) = tokio::join!(story("nothing"), story(safeguard));
     assert!(whole.unwrap().changes > 0);
+    for _ in 1..MOST_TELLINGS {
+        if sabotaged.is_ok() {
+            sabotaged = story(safeguard).await;
+        }
+    }
     let finding = sabotaged.expect_err("the oracle noticed nothing");
     assert!(finding.starts_with(place) && (finding.contains("too many") || finding.contains("repeated")), "{finding}");
 }
