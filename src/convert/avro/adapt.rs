@@ -3,7 +3,7 @@
 use bigdecimal::BigDecimal;
 use serde_json::Value as Json;
 
-use super::encode::{write_bytes, write_long};
+use super::encode::{drop_length, write_bytes, write_long};
 use super::plan::{Length, Plan, RecordPlan, Step};
 use super::{compile_with_defaults, names};
 use crate::convert::SchemaText;
@@ -24,19 +24,26 @@ impl Adapter {
     }
 
     pub fn encode(&self, root: &Field, value: &Value, out: &mut Vec<u8>) -> Written {
-        if let (Step::Bytes(Length::Prefixed), Value::Bytes(bytes)) = (&self.plan.root, value) {
-            out.extend(bytes);
-            return Ok(());
+        let start = out.len();
+        self.write_field(&self.plan.root, &root.ty, root.optional, value, out)
+            .map_err(|reason| format!("{reason}; register a schema that holds the records"))?;
+        if self.plan.root.is_bytes() {
+            drop_length(start, out);
         }
-        self.write(&self.plan.root, &root.ty, value, out)
-            .map_err(|reason| format!("{reason}; register a schema that holds the records"))
+        Ok(())
+    }
+
+    /// Where the records' own schema would have null, a stand-in would pass for a real value.
+    fn write_field(&self, step: &Step, ty: &Type, is_optional: bool, value: &Value, out: &mut Vec<u8>) -> Written {
+        if is_optional && !allows_null(step) && matches!(value, Value::Verbatim(exact) if exact.typed.is_null()) {
+            return Err(format!("the registered {} cannot hold this value, and is required", kind_of(ty)));
+        }
+        self.write(step, ty, value, out)
     }
 
     /// `ty` is the value's own type.
     fn write(&self, step: &Step, ty: &Type, value: &Value, out: &mut Vec<u8>) -> Written {
-        let allows_null =
-            matches!(step, Step::Union(branches) if branches.iter().any(|branch| matches!(branch, Step::Null)));
-        let value = &*verbatim::written(ty, allows_null, value);
+        let value = &*verbatim::written(ty, allows_null(step), value);
         match (step, value) {
             (Step::Union(branches), _) => return self.write_union(branches, ty, value, out),
             (Step::Record(index), Value::Row(row)) => return self.write_row(&self.plan.records[*index], row, out),
@@ -45,7 +52,7 @@ impl Adapter {
                     write_long(items.len() as i64, out);
                 }
                 let item_type = if let Type::Array(item) = ty { item } else { &Type::Any };
-                items.iter().try_for_each(|item| self.write(item_step, item_type, item, out))?;
+                items.iter().try_for_each(|item| self.write_field(item_step, item_type, true, item, out))?;
                 out.push(0);
             }
             _ => write_scalar(step, value, out).ok_or_else(|| match value {
@@ -81,10 +88,11 @@ impl Adapter {
             match (place, default) {
                 (Some(place), _) => {
                     used[place] = true;
-                    self.write(step, &row.schema.fields[place].ty, &row.values[place], out)
+                    let ours = &row.schema.fields[place];
+                    self.write_field(step, &ours.ty, ours.optional, &row.values[place], out)
                 }
                 (None, Some(default)) => {
-                    self.write_default(step, default, 0, out).ok_or("its default is not valid".to_owned())
+                    self.write_default(step, default, out).ok_or("its default is not valid".to_owned())
                 }
                 (None, None) => Err("the records lack it, and it has no default".to_owned()),
             }
@@ -100,25 +108,24 @@ impl Adapter {
         }
     }
 
-    fn write_default(&self, step: &Step, default: &Json, depth: usize, out: &mut Vec<u8>) -> Option<()> {
-        // A record's default may lean on defaults that lead back to it.
-        let depth = Some(depth + 1).filter(|depth| *depth < 16)?;
+    /// Compiling has shown that the defaults end.
+    fn write_default(&self, step: &Step, default: &Json, out: &mut Vec<u8>) -> Option<()> {
         match (step, default) {
             (Step::Union(branches), _) => {
                 write_long(0, out);
-                self.write_default(branches.first()?, default, depth, out)?;
+                self.write_default(branches.first()?, default, out)?;
             }
-            (Step::Logical(base, _), _) => self.write_default(base, default, depth, out)?,
+            (Step::Logical(base, _), _) => self.write_default(base, default, out)?,
             (Step::Record(index), Json::Object(members)) => {
                 let record = &self.plan.records[*index];
                 for ((field, step), own) in record.schema.fields.iter().zip(&record.fields).zip(&record.defaults) {
-                    self.write_default(step, members.get(&field.name).or(own.as_ref())?, depth, out)?;
+                    self.write_default(step, members.get(&field.name).or(own.as_ref())?, out)?;
                 }
             }
             (Step::Array(item_step), Json::Array(items)) => {
                 for item in items {
                     write_long(1, out);
-                    self.write_default(item_step, item, depth, out)?;
+                    self.write_default(item_step, item, out)?;
                 }
                 out.push(0);
             }
@@ -126,7 +133,7 @@ impl Adapter {
                 for (key, item) in members {
                     write_long(1, out);
                     write_bytes(key.as_bytes(), out);
-                    self.write_default(item_step, item, depth, out)?;
+                    self.write_default(item_step, item, out)?;
                 }
                 out.push(0);
             }
@@ -143,6 +150,10 @@ impl Adapter {
         }
         Some(())
     }
+}
+
+fn allows_null(step: &Step) -> bool {
+    matches!(step, Step::Union(branches) if branches.iter().any(|branch| matches!(branch, Step::Null)))
 }
 
 fn kind_of(ty: &Type) -> String {
@@ -173,8 +184,8 @@ fn write_scalar(step: &Step, value: &Value, out: &mut Vec<u8>) -> Option<()> {
         (Step::Uuid(length), Value::Text(text)) => {
             write_sized(uuid::Uuid::try_parse(text).ok()?.as_bytes(), *length, out)?
         }
-        (Step::Decimal { length, scale }, Value::Decimal(_) | Value::Int(_) | Value::Text(_)) => {
-            write_decimal(&parse_decimal(&value.to_text())?, *scale, *length, out)?;
+        (Step::Decimal { length, precision, scale }, Value::Decimal(_) | Value::Int(_) | Value::Text(_)) => {
+            write_decimal(&parse_decimal(&value.to_text())?, *precision, *scale, *length, out)?;
         }
         (Step::Date, Value::Date(days)) => write_long((*days).into(), out),
         (Step::Clock(clock, unit), Value::Time(micros) | Value::Timestamp(micros) | Value::Instant(micros))
@@ -195,8 +206,12 @@ fn write_scalar(step: &Step, value: &Value, out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-fn write_decimal(number: &BigDecimal, scale: i64, length: Length, out: &mut Vec<u8>) -> Option<()> {
+fn write_decimal(number: &BigDecimal, precision: i64, scale: i64, length: Length, out: &mut Vec<u8>) -> Option<()> {
     let rescaled = Some(number.with_scale(scale)).filter(|rescaled| rescaled == number)?;
+    // Readers round to the precision.
+    if (1..rescaled.digits() as i64).contains(&precision) {
+        return None;
+    }
     let bytes = rescaled.as_bigint_and_scale().0.to_signed_bytes_be();
     let Length::Fixed(size @ ..=1024) = length else { return write_sized(&bytes, length, out) };
     let sign = if bytes.first().is_some_and(|first| *first >= 0x80) { 0xff } else { 0 };

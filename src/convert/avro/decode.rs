@@ -1,3 +1,4 @@
+use super::encode::write_bytes;
 use super::plan::{self, Length, Plan, Step};
 use crate::convert::logical::{clock_value, decimal};
 use crate::convert::{Allowance, SchemaText};
@@ -20,9 +21,13 @@ impl Decoder {
 
     pub fn decode(&self, datum: &[u8]) -> Result<Value, String> {
         // Confluent's serializers write a top-level `bytes` with no length.
-        if let Step::Bytes(Length::Prefixed) = self.plan.root {
-            return Ok(Value::Bytes(datum.to_vec()));
-        }
+        let mut with_length = Vec::new();
+        let datum = if self.plan.root.is_bytes() {
+            write_bytes(datum, &mut with_length);
+            &with_length
+        } else {
+            datum
+        };
         let values_left = datum.len() * 2 + MOST_VALUES_WITHOUT_BYTES;
         let mut input =
             Input { plan: &self.plan, rest: datum, values_left, allowance: Allowance::for_bytes(datum.len()) };
@@ -93,7 +98,7 @@ impl<'a> Input<'a> {
             Step::Double => slot.fill(Value::Float64(f64::from_le_bytes(self.array()?))),
             Step::Text => slot.fill(Value::Text(self.text()?.to_owned())),
             Step::Bytes(length) => slot.fill(Value::Bytes(self.bytes(*length)?.to_vec())),
-            Step::Decimal { length, scale } => {
+            Step::Decimal { length, scale, .. } => {
                 slot.fill(decimal(self.bytes(*length)?, *scale)?);
                 self.allowance.spend_on(slot)?;
             }

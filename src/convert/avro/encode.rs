@@ -7,12 +7,19 @@ use crate::record::{Field, Row, Schema, Type, Value};
 
 /// Writes a whole key or value, which `root` describes.
 pub fn encode(root: &Field, value: &Value, out: &mut Vec<u8>) -> Result<(), String> {
-    match (&root.ty, value) {
-        // Confluent's serializers write a top-level `bytes` with no length.
-        (Type::Bytes, Value::Bytes(bytes)) if !root.optional => out.extend(bytes),
-        _ => write_field(root, value, out)?,
+    let start = out.len();
+    write_field(root, value, out)?;
+    if matches!(root.ty, Type::Bytes | Type::Decimal { .. }) && !root.optional {
+        drop_length(start, out);
     }
     Ok(())
+}
+
+/// Confluent's serializers write a top-level `bytes` with no length, whatever it stands for.
+pub(super) fn drop_length(start: usize, out: &mut Vec<u8>) {
+    if let Some(last) = out[start..].iter().position(|byte| *byte < 0x80) {
+        out.drain(start..=start + last);
+    }
 }
 
 #[inline]

@@ -21,6 +21,7 @@ fn foreign() -> Vec<(Json, &'static [u8])> {
     let debezium = |base: &str, name: &str| json!({"type": base, "connect.name": format!("io.debezium.{name}"), "connect.parameters": {"length": "12"}});
     let fixed =
         |size: u8, name: &str| json!({"type": "fixed", "name": "F", "size": size, "logicalType": name, "scale": 2});
+    let with_length = |bytes: Json| record("R", [("bytes".to_owned(), bytes)]);
     let scaled = [("scale".to_owned(), json!("int")), ("value".to_owned(), json!("bytes"))];
     let tree = json!({"type": "record", "name": "Node", "namespace": "n", "fields": [
         {"name": "size", "type": {"type": "enum", "name": "Size", "symbols": ["S", "L"]}, "default": "L"},
@@ -28,7 +29,7 @@ fn foreign() -> Vec<(Json, &'static [u8])> {
         {"name": "below", "type": {"type": "array", "items": "n.Node"}, "default": [{"below": []}]}]});
     vec![
         (tree, b"\x02\x02\x02a\x02\x00\x00\x01\x06\x00\x00\x00\x00"),
-        (logical("bytes", "big-decimal"), b"\x06\x02\x7b\x04"),
+        (with_length(logical("bytes", "big-decimal")), b"\x06\x02\x7b\x04"),
         (logical("int", "time-millis"), b"\x80\x01"),
         (logical("long", "timestamp-millis"), b"\x80\x01"),
         (logical("long", "local-timestamp-nanos"), b"\x81\x01"),
@@ -37,7 +38,7 @@ fn foreign() -> Vec<(Json, &'static [u8])> {
         (fixed(16, "uuid"), b"abcdefghijklmnop"),
         (debezium("long", "time.NanoTime"), b"\x81\x01"),
         (debezium("long", "time.MicroDuration"), b"\x81\x01"),
-        (debezium("bytes", "data.Bits"), b"\x04\xff\x01"),
+        (with_length(debezium("bytes", "data.Bits")), b"\x04\xff\x01"),
         (debezium("string", "time.ZonedTimestamp"), b"\x282025-02-28T12:00:00Z"),
         (record("io.debezium.data.VariableScaleDecimal", scaled), b"\x04\x02\x7b"),
     ]

@@ -28,6 +28,8 @@ pub enum Step {
     Bytes(Length),
     Decimal {
         length: Length,
+        /// 0 if the schema has none.
+        precision: i64,
         scale: i64,
     },
     /// Avro's `big-decimal`, which carries its own scale.
@@ -44,6 +46,19 @@ pub enum Step {
     Union(Vec<Step>),
     /// An index into [`Plan::records`], so that a record can hold itself.
     Record(usize),
+}
+
+impl Step {
+    /// Whether its Avro type is `bytes`.
+    pub fn is_bytes(&self) -> bool {
+        match self {
+            Self::Bytes(length) | Self::Decimal { length, .. } | Self::Uuid(length) => {
+                matches!(length, Length::Prefixed)
+            }
+            Self::Logical(base, _) => base.is_bytes(),
+            other => matches!(other, Self::ScaledDecimal),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -288,6 +303,11 @@ fn long(object: &Object) -> (Step, Type) {
         "timestamp-millis" => (Clock::Instant, Unit::Millis),
         "timestamp-micros" => (Clock::Instant, Unit::Micros),
         "timestamp-nanos" => (Clock::Instant, Unit::Nanos),
+        "Timestamp"
+            if object.get("connect.name").is_some_and(|name| name == "org.apache.kafka.connect.data.Timestamp") =>
+        {
+            (Clock::Instant, Unit::Millis)
+        }
         "local-timestamp-millis" | "Timestamp" => (Clock::Timestamp, Unit::Millis),
         "local-timestamp-micros" | "MicroTimestamp" => (Clock::Timestamp, Unit::Micros),
         "local-timestamp-nanos" | "NanoTimestamp" => (Clock::Timestamp, Unit::Nanos),
@@ -315,7 +335,7 @@ fn binary(object: &Object, length: Length) -> Compiled {
             if scale.unsigned_abs() > logical::MOST_FIXED_SCALE {
                 return Err(format!("a decimal's scale may be at most {}", logical::MOST_FIXED_SCALE));
             }
-            (Step::Decimal { length, scale }, logical::decimal_type(precision, scale))
+            (Step::Decimal { length, precision, scale }, logical::decimal_type(precision, scale))
         }
         ("big-decimal", Length::Prefixed) => (Step::ScaledDecimal, Type::Number),
         ("uuid", Length::Prefixed | Length::Fixed(16)) => (Step::Uuid(length), Type::Uuid),

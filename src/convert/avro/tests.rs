@@ -242,3 +242,58 @@ fn rows_are_written_under_another_schema_by_name_or_not_at_all() {
     assert!(write(narrow, true, Value::Null).unwrap_err().contains("lacks the field \"net weight\""));
     assert_eq!(write(narrow, false, Value::Null).unwrap(), r#"{"id":7}"#);
 }
+
+fn adapted(theirs: &str, root: &Field, value: &Value) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    Adapter::new(&text_of(theirs), true)?.encode(root, value, &mut bytes).map(|()| bytes)
+}
+
+const PRICE: &str = r#"{"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}"#;
+
+#[test]
+fn bare_bytes_have_no_length_whatever_they_stand_for() {
+    let cases = [
+        (PRICE, Type::Decimal { precision: 4, scale: 2 }, Value::Decimal("5.19".parse().unwrap()), vec![2, 7]),
+        (r#""bytes""#, Type::Bytes, Value::Bytes(vec![0x90; 200]), vec![0x90; 200]),
+        (r#""bytes""#, Type::Bytes, Value::Bytes(Vec::new()), Vec::new()),
+    ];
+    for (schema, ty, value, expected) in cases {
+        let (root, mut bytes) = (Field::new("", ty, false), vec![0x80]);
+        encode(&root, &value, &mut bytes).unwrap();
+        assert_eq!(bytes[1..], expected);
+        assert_eq!(adapted(schema, &root, &value).unwrap(), expected);
+        assert_eq!(decoder(schema).decode(&expected).unwrap(), value);
+    }
+    let bits = decoder(r#"{"type": "bytes", "connect.name": "io.debezium.data.Bits"}"#);
+    assert_eq!(bits.decode(&[5]).unwrap(), "101".into());
+}
+
+#[test]
+fn another_schema_gets_no_number_that_it_would_round_and_no_invented_one() {
+    let root = Field::new("", Type::Decimal { precision: 7, scale: 2 }, true);
+    let write = |text: &str| adapted(PRICE, &root, &Value::Decimal(text.parse().unwrap()));
+    assert_eq!(write("99.99").unwrap(), 9999_i16.to_be_bytes());
+    assert!(write("100.00").unwrap_err().contains("cannot hold"));
+    assert!(adapted(PRICE, &root, &Value::unfit("NaN")).unwrap_err().contains("is required"));
+    assert_eq!(adapted(&format!(r#"["null", {PRICE}]"#), &root, &Value::unfit("NaN")).unwrap(), [0]);
+}
+
+#[test]
+fn a_default_is_written_as_deep_as_it_may_be_registered() {
+    let (opening, closing) = (r#"{"type": "array", "items": "#.repeat(30), "}".repeat(30));
+    let default = format!("{}1{}", "[".repeat(30), "]".repeat(30));
+    let theirs = format!(
+        r#"{{"type": "record", "name": "T", "fields": [{{"name": "a", "type": {opening}"int"{closing}, "default": {default}}}]}}"#
+    );
+    let schema = Arc::new(Schema { name: "t".into(), fields: Vec::new() });
+    let row = Value::Row(Row { schema: schema.clone(), values: Vec::new() });
+    let bytes = adapted(&theirs, &Field::new("", Type::Row(schema), false), &row).unwrap();
+    assert_eq!(decoder(&theirs).decode(&bytes).unwrap().to_json(), format!(r#"{{"a":{default}}}"#));
+}
+
+#[test]
+fn connects_timestamp_is_an_instant_and_debeziums_is_not() {
+    let read = |name: &str| decoder(&format!(r#"{{"type": "long", "connect.name": "{name}"}}"#)).decode(&[2]).unwrap();
+    assert_eq!(read("org.apache.kafka.connect.data.Timestamp"), Value::Instant(1000));
+    assert_eq!(read("io.debezium.time.Timestamp"), Value::Timestamp(1000));
+}
