@@ -10,8 +10,7 @@ const AS_JSON: &str = r#"{"__debezium_unavailable_value":"__debezium_unavailable
 /// Takes the fields that hold the placeholder out of a row, so that their columns are left alone.
 pub fn leave_out(value: &mut Value, schemas: &mut Derived<Vec<usize>>) -> Result<(), String> {
     let Value::Row(row) = value else { return Ok(()) };
-    // A field with an origin is from a rowferry source, where such text is data.
-    let is_missing = |(field, value): &(&Field, &Value)| field.origin.is_none() && is_placeholder(value);
+    let is_missing = |(field, value): &(&Field, &Value)| is_missing(field, value);
     let pairs = || row.schema.fields.iter().zip(&row.values);
     if !pairs().any(|pair| is_missing(&pair)) {
         return Ok(());
@@ -25,6 +24,11 @@ pub fn leave_out(value: &mut Value, schemas: &mut Derived<Vec<usize>>) -> Result
         places.binary_search(&(place - 1)).is_err()
     });
     Ok(())
+}
+
+/// A field with an origin is from a rowferry source, where such text is data.
+pub fn is_missing(field: &Field, value: &Value) -> bool {
+    field.origin.is_none() && is_placeholder(value)
 }
 
 fn is_placeholder(value: &Value) -> bool {

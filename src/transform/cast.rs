@@ -5,7 +5,7 @@ use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
 use super::{Context, Datum, Fate, Message, Transform};
 use crate::config::{Parse, settings, split_list};
 use crate::connector::{Fault, Result};
-use crate::record::{Field, Type, Value, java_text, parse_decimal};
+use crate::record::{Field, Type, Value, java_text, parse_decimal, unavailable};
 
 const TYPES: [(&str, Type); 8] = [
     ("int8", Type::Int8),
@@ -74,8 +74,9 @@ impl Transform for Cast {
     }
 }
 
+/// Debezium's placeholder stays as it is, or the sink would take it for data.
 fn cast(value: &mut Value, field: &Field, to: &Type) -> Result<()> {
-    if !value.plain().is_null() {
+    if !value.plain().is_null() && !unavailable::is_missing(field, value) {
         *value = converted(value.plain(), field, to).ok_or_else(|| {
             let name = TYPES.iter().find(|(_, ty)| ty == to).map_or("", |(name, _)| name);
             Fault::BadValue.error(format!("the value of {:?} does not fit {name}; cast it to another type", field.name))
@@ -107,7 +108,7 @@ fn float(text: &str, to: &Type) -> Option<Value> {
     Value::parse(text, to).filter(|float| float.to_text().ends_with("Infinity") == text.ends_with("Infinity"))
 }
 
-/// Dates count days, and times the unit that they travel in.
+/// Dates count days, and times microseconds, unless they travel in milliseconds.
 fn number(value: &Value, field: &Field) -> Option<BigDecimal> {
     match value {
         Value::Date(days) => Some((*days).into()),
@@ -115,6 +116,9 @@ fn number(value: &Value, field: &Field) -> Option<BigDecimal> {
             Some(if field.in_millis { micros.div_euclid(1000) } else { *micros }.into())
         }
         Value::Bytes(_) => None,
+        // Their shortest text is another number.
+        Value::Float32(number) => BigDecimal::try_from(*number).ok(),
+        Value::Float64(number) => BigDecimal::try_from(*number).ok(),
         _ => value.as_int().map(BigDecimal::from).or_else(|| parse_decimal(&value.to_text())),
     }
 }

@@ -2,11 +2,20 @@ use std::collections::HashSet;
 
 use super::{Context, Fate, Message, Transform};
 use crate::config::settings;
-use crate::connector::{Error, Result};
+use crate::connector::{Error, Fault, Result};
 use crate::record::{Field, Schema, Type, Value};
 
 /// A schema that uses a record twice on each level would flatten to more fields than memory holds.
 const MOST_FIELDS: usize = 10_000;
+/// A long name is copied for every field below it.
+const MOST_NAME_BYTES: usize = 16 << 20;
+
+/// What the flat names take so far.
+#[derive(Default)]
+struct Spent {
+    fields: usize,
+    name_bytes: usize,
+}
 
 settings! {
     pub struct Flatten {
@@ -21,7 +30,8 @@ impl Transform for Flatten {
         let Some(row) = datum.row()? else { return Ok(Fate::Kept) };
         if holds_objects(&row.schema, &row.values) {
             let mut entries = Vec::new();
-            self.entries(String::new(), std::mem::take(&mut datum.value), &mut entries);
+            self.entries(String::new(), std::mem::take(&mut datum.value), &mut Spent::default(), &mut entries)
+                .map_err(|reason| Fault::BadValue.error(reason))?;
             let mut names = HashSet::new();
             if let Some((twice, _)) = entries.iter().find(|(name, _)| !names.insert(name)) {
                 return Err(Error::setup(format!("two fields would be named {twice:?}; choose another delimiter")));
@@ -31,8 +41,8 @@ impl Transform for Flatten {
         }
         let nested = row.schema.clone();
         let flatten = || {
-            let (mut fields, mut room) = (Vec::new(), MOST_FIELDS);
-            self.fields("", &nested, false, &mut room, &mut fields)?;
+            let mut fields = Vec::new();
+            self.fields("", &nested, false, &mut Spent::default(), &mut fields)?;
             nested.with_fields(fields)
         };
         row.schema = context.schemas.schema(&nested, Vec::new(), flatten).map_err(Error::setup)?;
@@ -42,8 +52,17 @@ impl Transform for Flatten {
 }
 
 impl Flatten {
-    fn name(&self, outer: &str, inner: &str) -> String {
-        if outer.is_empty() { inner.to_owned() } else { [outer, &self.delimiter, inner].concat() }
+    fn name(&self, outer: &str, inner: &str, spent: &mut Spent) -> Result<String, String> {
+        let name = if outer.is_empty() { inner.to_owned() } else { [outer, &self.delimiter, inner].concat() };
+        spent.fields += 1;
+        spent.name_bytes += name.len();
+        if spent.fields > MOST_FIELDS {
+            return Err(format!("the record has more than {MOST_FIELDS} fields"));
+        }
+        if spent.name_bytes > MOST_NAME_BYTES {
+            return Err(format!("the record's flat names would take over {} MiB", MOST_NAME_BYTES >> 20));
+        }
+        Ok(name)
     }
 
     fn fields(
@@ -51,31 +70,35 @@ impl Flatten {
         outer: &str,
         schema: &Schema,
         may_be_null: bool,
-        room: &mut usize,
+        spent: &mut Spent,
         flat: &mut Vec<Field>,
     ) -> Result<(), String> {
         for field in &schema.fields {
-            *room = room.checked_sub(1).ok_or_else(|| format!("the record has more than {MOST_FIELDS} fields"))?;
-            let (name, optional) = (self.name(outer, &field.name), may_be_null || field.optional);
+            let (name, optional) = (self.name(outer, &field.name, spent)?, may_be_null || field.optional);
             match &field.ty {
-                Type::Row(inner) => self.fields(&name, inner, optional, room, flat)?,
+                Type::Row(inner) => self.fields(&name, inner, optional, spent, flat)?,
                 _ => flat.push(Field { name, optional, ..field.clone() }),
             }
         }
         Ok(())
     }
 
-    fn entries(&self, name: String, value: Value, flat: &mut Vec<(String, Value)>) {
+    fn entries(
+        &self,
+        name: String,
+        value: Value,
+        spent: &mut Spent,
+        flat: &mut Vec<(String, Value)>,
+    ) -> Result<(), String> {
+        let mut member = |key: &str, value| self.entries(self.name(&name, key, spent)?, value, spent, flat);
         match value {
             Value::Row(row) => {
-                let pairs = row.schema.fields.iter().zip(row.values);
-                pairs.for_each(|(field, value)| self.entries(self.name(&name, &field.name), value, flat));
+                row.schema.fields.iter().zip(row.values).try_for_each(|(field, value)| member(&field.name, value))?
             }
-            Value::Map(entries) => {
-                entries.into_iter().for_each(|(key, value)| self.entries(self.name(&name, &key), value, flat))
-            }
+            Value::Map(entries) => entries.into_iter().try_for_each(|(key, value)| member(&key, value))?,
             other => flat.push((name, other)),
         }
+        Ok(())
     }
 }
 

@@ -205,3 +205,29 @@ fn every_problem_of_the_transforms_is_reported_with_its_key() {
         assert!(problem.key == key && problem.message.contains(phrase), "{key}: {problem:?}");
     }
 }
+
+#[test]
+fn a_cast_keeps_a_floats_whole_value_and_debeziums_placeholder() {
+    let cast = |value: Value, to: &str| {
+        let mut message = message(Value::Null, value);
+        chain(json!([{"type": "Cast$Value", "spec": to}])).apply(&mut message).unwrap();
+        message.value.value
+    };
+    assert_eq!(cast(Value::Float32(123_456_792.0), "int64"), Value::Int(123_456_792));
+    assert_eq!(cast(Value::Float64(2_f64.powi(62)), "int64"), Value::Int(1 << 62));
+    let placeholder = Value::Bytes(b"__debezium_unavailable_value".to_vec());
+    assert_eq!(cast(placeholder.clone(), "string"), placeholder);
+}
+
+#[test]
+fn flattening_refuses_to_copy_names_without_end() {
+    let members = |count: usize| (0..count).map(|number| (format!("a{number}"), json!(1))).collect::<Json>();
+    for (name, count, reason) in [("n".repeat(400_000), 5000, "16 MiB"), ("n".to_owned(), 10_000, "10000 fields")] {
+        let mut as_map = plain(json!({&name: 1}));
+        *as_map.member_mut(&name).unwrap() = Value::Map((0..count).map(|n| (n.to_string(), 1.into())).collect());
+        for value in [plain(json!({name: members(count)})), as_map] {
+            let error = chain(json!([{"type": "Flatten$Value"}])).apply(&mut message(Value::Null, value)).unwrap_err();
+            assert!(error.message.contains(reason), "{error}");
+        }
+    }
+}
