@@ -8,6 +8,8 @@ import { card, heading, tabLinks } from "../lib/widgets.js";
 
 /** @import {Config, Summary, Visit} from "../lib/types.js" */
 
+const MOST_LISTED_TOPICS = 50;
+
 /** @type {Record<string, Config>} */
 const TEMPLATES = {
   SubscriptionSink: { "connection.url": "", topics: "", "auto.create": "true" },
@@ -66,14 +68,18 @@ async function sinkFor(source) {
     get(path`/connectors/${source}/config`),
   ]);
   const shared = Object.entries(config).filter(([key]) =>
-    /^children(\.[^.]+\.(table|join|parent))?$|^(key|value)\.converter$/.test(key),
+    /^children(\.[^.]+\.(table|join|parent))?$|^(key|value)\.converter(\.schemas\.enable|\.schema\.registry\.url)?$/.test(
+      key,
+    ),
   );
   // The target has schemas of its own.
   const local = shared.map(([key, value]) => [
     key,
     key.endsWith(".table") ? value.replace(/^("[^"]*"|[^."]*)\./, "") : value,
   ]);
-  return { name: `${source}-sink`, topics: summary.topics.join(","), ...Object.fromEntries(local) };
+  // A list that may be cut would leave topics unread, so then the user must give it.
+  const topics = summary.topics.length < MOST_LISTED_TOPICS ? summary.topics.join(",") : "";
+  return { name: `${source}-sink`, topics, ...Object.fromEntries(local) };
 }
 
 /** @param {Visit} visit */
