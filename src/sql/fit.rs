@@ -1,6 +1,9 @@
 //! Makes a value ready for a column, exactly or not at all: databases round and cut without a word.
 
+use std::sync::LazyLock;
+
 use bigdecimal::{BigDecimal, ToPrimitive};
+use regex::Regex;
 use serde_json::value::RawValue;
 
 use super::{Column, Dialect};
@@ -202,7 +205,34 @@ fn json_array(text: &str, depth: usize) -> Option<Value> {
     items.into_iter().map(item).collect::<Option<_>>().map(Value::Array)
 }
 
+/// An array that travels as its text, such as `{{1.5},{NaN}}`, would be rounded like any other.
+fn check_array_text(text: &str, item_type: &Type, column: &Column) -> Result<(), String> {
+    static ITEM: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?s)"((?:[^"\\]|\\.)*)"|[^{},"]+"#).expect("the pattern is fixed"));
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?s)\\(.)").expect("the pattern is fixed"));
+    if matches!(item_type, Type::Boolean | Type::Bytes) {
+        return Ok(());
+    }
+    // Its bounds may stand before it.
+    for found in ITEM.captures_iter(&text[text.find('{').unwrap_or(0)..]) {
+        let item = match found.get(1) {
+            Some(quoted) => ESCAPE.replace_all(quoted.as_str(), "$1"),
+            None if found[0].trim().is_empty() || found[0].trim().eq_ignore_ascii_case("null") => continue,
+            None => found[0].trim().into(),
+        };
+        let item = if *item_type == Type::Text { &item } else { item.trim_end_matches(" BC") };
+        let fitted = convert(item.into(), item_type).map_err(|item| format!("cannot hold {}", sample(&item)))?;
+        check_limits(&fitted, column)?;
+    }
+    Ok(())
+}
+
 fn check_limits(value: &Value, column: &Column) -> Result<(), String> {
+    if let (Value::Verbatim(_), Type::Array(item_type)) = (value, &column.kind.ty)
+        && value.to_text().ends_with('}')
+    {
+        return check_array_text(&value.to_text(), item_type, column);
+    }
     let too_long = |count: usize, unit: &str| match column.kind.length {
         Some(most) if count > most as usize => Err(format!("holds {most} {unit}, but the value has {count}")),
         _ => Ok(()),

@@ -284,10 +284,10 @@ pub(super) fn push_on_conflict(sql: &mut Sql, columns: &[Column], on_conflict: O
     }
 }
 
-/// The standard `UPDATE ... FROM`.
+/// The standard `UPDATE ... FROM`, after its verb.
 pub(super) fn update_from(mut sql: Sql, table: &Table, columns: &[Column], key_len: usize, rows: &[&[Value]]) -> Sql {
     let updated = updated_columns(columns, key_len);
-    sql.push("UPDATE ").rows_of(table).push(" SET ");
+    sql.rows_of(table).push(" SET ");
     sql.list(", ", updated, |sql, (index, column)| sql.name(&column.name).push(&format!(" = r.c{index}")));
     sql.dialect.push_rows(sql.push(" FROM "), columns, rows);
     sql.plan_each_time = true;

@@ -229,3 +229,18 @@ async fn two_schemas_cannot_share_a_topic_by_accident() {
     worker.put("out", worker.source_config(&source, "public.bin, other.bin", json!({}))).await;
     assert!(worker.until_failed("out").await.contains("${schema}"));
 }
+
+#[tokio::test]
+async fn an_update_overrides_a_sqlite_tables_own_way_with_conflicts() {
+    for way in ["REPLACE", "IGNORE"] {
+        let table = format!(
+            "CREATE TABLE bin (code text PRIMARY KEY, qty int UNIQUE ON CONFLICT {way}); INSERT INTO bin VALUES ('A1', 7), ('C3', 1)"
+        );
+        let (worker, target) = (Worker::start().await, Db::new(Kind::Sqlite, &table).await);
+        worker.topic("bin").create(1).await.send_bins([("C3", Some(7))]).await;
+        worker.subscribe(&target, "bin", json!({"insert.mode": "update"})).await;
+        worker.drain(&["in"]).await;
+        assert_eq!(target.rows(BINS).await, ["A1|7", "C3|1"]);
+        assert_eq!(target.dead_letters().await.len(), 1);
+    }
+}

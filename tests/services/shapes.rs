@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{Db, Kind, Worker, merged};
+use crate::rig::{Db, Kind, Worker, merged, until};
 
 /// Runs each step on the source, and checks that `query` then gives the same at the target.
 async fn replicate(source: &Db, target: &Db, table: &str, sink: Value, steps: &[&str], query: &str) -> Worker {
@@ -188,6 +188,40 @@ async fn a_partitioned_table_is_one_table() {
     ];
     let worker = replicate(&source, &target, "reading", json!({}), &steps, "SELECT * FROM reading ORDER BY id").await;
     worker.topic("rows").until_count(11).await;
+}
+
+#[tokio::test]
+async fn a_running_source_notices_new_partitions_and_triggers_on_any_level() {
+    let table = "CREATE TABLE reading (id int PRIMARY KEY, n int)";
+    let tree = "PARTITION BY RANGE (id); CREATE TABLE low PARTITION OF reading FOR VALUES FROM (0) TO (100) PARTITION BY RANGE (id)";
+    let (source, target) =
+        (Db::new(Kind::Postgres, &format!("{table} {tree}")).await, Db::new(Kind::Postgres, table).await);
+    let worker = replicate(&source, &target, "reading", json!({}), &[], "SELECT * FROM reading").await;
+
+    source.run("CREATE TABLE lowest PARTITION OF low FOR VALUES FROM (0) TO (10)").await;
+    source
+        .until_rows("SELECT count(*) FROM pg_trigger WHERE tgrelid = 'lowest'::regclass AND tgtype & 32 > 0", &["1"])
+        .await;
+    source.run("INSERT INTO reading VALUES (1, 1); TRUNCATE lowest").await;
+
+    let capture = "SELECT md5(string_agg(prosrc, '' ORDER BY proname)) FROM pg_proc WHERE prosecdef";
+    let before = source.rows(capture).await;
+    source.run("CREATE FUNCTION fix() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN UPDATE lowest SET n = 9 WHERE id = new.id; RETURN NULL; END';
+        CREATE TRIGGER a_fix AFTER INSERT ON lowest FOR EACH ROW EXECUTE FUNCTION fix()").await;
+    until("the capture to be rebuilt", async || source.rows(capture).await, |now| *now != before).await;
+    source.run("INSERT INTO reading VALUES (2, 2)").await;
+    worker.drain(&["out", "in"]).await;
+    assert_eq!(target.rows("SELECT * FROM reading").await, ["2|9"]);
+}
+
+#[tokio::test]
+async fn a_long_set_in_a_very_wide_mysql_table_is_carried() {
+    let members: Vec<String> = (0..30).map(|index| format!("member-{index:03}")).collect();
+    let wide: String = (0..200).map(|index| format!(", c{index} int")).collect();
+    let table = format!("CREATE TABLE part (id int PRIMARY KEY, tags set('{}'){wide})", members.join("','"));
+    let (source, target) = (Db::new(Kind::MySql, &table).await, Db::new(Kind::MySql, &table).await);
+    let insert = format!("INSERT INTO part (id, tags) VALUES (1, '{}')", members.join(","));
+    replicate(&source, &target, "part", json!({}), &[&insert], "SELECT id, tags FROM part").await;
 }
 
 #[tokio::test]

@@ -302,6 +302,32 @@ async fn a_narrower_column_makes_a_dead_letter_and_never_a_changed_value(kind: K
 }
 
 #[tokio::test]
+async fn an_array_that_travels_as_text_is_not_rounded_or_cut_either() {
+    let wide =
+        "CREATE TABLE sample (id int PRIMARY KEY, price numeric(8,3)[], at timestamp[], label text[], f float8[])";
+    let narrow = "CREATE TABLE sample (id int PRIMARY KEY, price numeric(8,2)[], at timestamp(0)[], label varchar(3)[], f float4[])";
+    let (worker, source, target) =
+        (Worker::start().await, Db::new(Kind::Postgres, wide).await, Db::new(Kind::Postgres, narrow).await);
+    let too_much = [
+        ("price", "{NaN,1.234}"),
+        ("price", "[0:0]={1.234}"),
+        ("at", r#"{{"2025-05-05 10:00:00.5"}}"#),
+        ("label", r#"{{"abc "}}"#),
+        ("f", "{{0.30000000000000004}}"),
+    ];
+    for (id, (column, value)) in too_much.iter().enumerate() {
+        source.run(&format!("INSERT INTO sample (id, {column}) VALUES ({id}, '{value}')")).await;
+    }
+    let fitting = r#"'{{NaN,1.230,NULL}}', '{{"2025-05-05 10:00:00",infinity,"0044-03-15 12:00:00 BC"}}', '{{"a\"}",NULL,""}}', '{{0.5,-Infinity}}'"#;
+    source.run(&format!("INSERT INTO sample VALUES (99, {fitting})")).await;
+    worker.publish(&source, "sample", json!({})).await;
+    worker.subscribe(&target, "sample", json!({})).await;
+    worker.drain(&["out", "in"]).await;
+    assert_eq!(target.rows(&format!("SELECT id, (price, at, label, f) = ({fitting}) FROM sample")).await, ["99|t"]);
+    assert_eq!(target.dead_letters().await.len(), too_much.len());
+}
+
+#[tokio::test]
 async fn what_only_mysql_holds_is_a_dead_letter_on_postgres_and_blocks_nothing() {
     let table = "CREATE TABLE sample (id int PRIMARY KEY, made date NOT NULL, took time, body text)";
     let (worker, source, target) =

@@ -28,7 +28,7 @@ impl Capture for MySql {
             _ if column.kind.ty == Type::Instant => "timestamp(6) NULL",
             Family::Float => "double",
             Family::Bit => "bit(64)",
-            Family::Choice if is_wide_table => "varchar(255)",
+            Family::Choice if is_wide_table && column.kind.sql.starts_with("enum") => "varchar(255)",
             Family::Binary | Family::Characters | Family::Integer | Family::Decimal | Family::Temporal
                 if is_wide_table =>
             {

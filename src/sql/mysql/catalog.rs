@@ -52,7 +52,9 @@ pub async fn describe(session: &mut Session, table: &TableName) -> Result<Option
 }
 
 async fn columns(session: &mut Session, table: &TableName) -> Result<Vec<Column>> {
-    let select = "SELECT column_name, column_type, character_set_name, collation_name, is_nullable, column_default IS NOT NULL, extra, \
+    // MariaDB says NULL, as text, for a nullable column that has no default.
+    let select = "SELECT column_name, column_type, character_set_name, collation_name, is_nullable, \
+                  column_default IS NOT NULL AND (is_nullable = 'NO' OR column_default <> 'NULL'), extra, \
                   CAST(@rowferry_tinyint_is_boolean AS SIGNED), VERSION() FROM information_schema.columns";
     let rows: Vec<[Value; 9]> =
         session.query_array(about(session, table, select, BY_TABLE, "ORDER BY ordinal_position")).await?;

@@ -29,9 +29,9 @@ pub fn narrow(value: Value, from: &Type, kind: &ColumnType) -> Result<Value, Str
         }
         // A number that is no member would be taken as a member's position.
         (Value::Text(text), Family::Choice) => choices(inside).is_none_or(|members| {
-            let is_member = |item: &str| {
-                members.iter().any(|member| member == item) || members.iter().any(|member| member.contains('?'))
-            };
+            // The catalog shows a character of four bytes as a question mark.
+            let may_be_hidden = |item: &str| item.contains(|c: char| c.len_utf8() == 4) && inside.contains('?');
+            let is_member = |item: &str| members.iter().any(|member| member == item) || may_be_hidden(item);
             if name == "set" { text.is_empty() || text.split(',').all(is_member) } else { is_member(text) }
         }),
         (Value::Text(text), Family::Characters) if name == "char" => return Ok(text.trim_end_matches(' ').into()),
@@ -81,6 +81,7 @@ mod tests {
     fn what_would_change_silently_is_refused() {
         assert!(holds("enum('s','2')", "2") && !holds("enum('s','l')", "2"));
         assert!(holds("set('a','b')", "b,a") && !holds("set('a','b')", "3"));
+        assert!(holds("enum('yes','?')", "😀") && !holds("enum('yes','?')", "1"));
         assert!(holds("year", 2025) && !holds("year", 25));
         assert!(holds("binary(2)", Value::Bytes(vec![1, 2])) && !holds("binary(2)", Value::Bytes(vec![1])));
         assert!(holds("time(3)", Value::unfit("-300:15:00.500000")) && !holds("time", Value::unfit("26:00:00.5")));

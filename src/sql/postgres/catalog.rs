@@ -5,7 +5,7 @@ use crate::connector::Result;
 use crate::record::{Type, Value};
 use crate::sql::{Column, ColumnType, Dialect, ForeignKey, Session, Sql, Table, TableKind, TableName, UniqueKey};
 
-/// A query whose `$1` is the table's oid, or null if there is no such table.
+/// A query that can read `asked.oid`: the table's oid, or null if there is no such table.
 pub fn about(session: &Session, table: &TableName, query: &str) -> Sql {
     let mut sql = session.sql("WITH RECURSIVE asked AS (SELECT to_regclass(");
     sql.bind(Postgres.qualify(table)).push(")::oid AS oid) ").push(query).done()
@@ -145,6 +145,7 @@ pub async fn list_tables(session: &mut Session) -> Result<Vec<(TableName, bool)>
         .collect())
 }
 
+/// Partitions count at every level. `pg_partition_tree` would lock them.
 pub async fn fingerprint(session: &mut Session, tables: &[TableName]) -> Result<String> {
     let names = Value::Array(tables.iter().map(|table| Postgres.qualify(table).into()).collect());
     let mut sql = session.sql(
@@ -152,10 +153,12 @@ pub async fn fingerprint(session: &mut Session, tables: &[TableName]) -> Result<
             (SELECT string_agg(concat_ws(',', attname, atttypid, atttypmod, attnotnull), ',' ORDER BY attnum)
              FROM pg_attribute WHERE attrelid = t.oid AND attnum > 0),
             (SELECT string_agg(indexrelid::text, ',' ORDER BY indexrelid) FROM pg_index WHERE indrelid = t.oid AND indisunique),
-            (SELECT string_agg(concat(oid, tgenabled), ',' ORDER BY oid) FROM pg_trigger WHERE tgrelid = t.oid AND NOT tgisinternal),
-            (SELECT string_agg(inhrelid::text, ',' ORDER BY inhrelid) FROM pg_inherits WHERE inhparent = t.oid)), '|' ORDER BY t.oid))
-         FROM (SELECT to_regclass(name)::oid AS oid FROM unnest(",
+            (SELECT string_agg(concat(oid, tgenabled), ',' ORDER BY oid) FROM pg_trigger WHERE tgrelid = ANY(t.tree) AND NOT tgisinternal),
+            t.tree), '|' ORDER BY t.oid))
+         FROM (SELECT named.oid, ARRAY(WITH RECURSIVE tree(id) AS (
+                SELECT named.oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = id) SELECT id FROM tree ORDER BY id) AS tree
+            FROM (SELECT to_regclass(name)::oid AS oid FROM unnest(",
     );
-    sql.bind(names).push("::text[]) name) t");
+    sql.bind(names).push("::text[]) name) named OFFSET 0) t");
     session.query_value(sql).await.map(Value::into_text)
 }

@@ -196,7 +196,7 @@ impl Dialect for Postgres {
     }
 
     fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Vec<Sql> {
-        vec![rows::update_from(Sql::new(self, ""), table, columns, key_len, values)]
+        vec![rows::update_from(Sql::new(self, "UPDATE "), table, columns, key_len, values)]
     }
 
     fn delete(&'static self, table: &Table, key: &[Column], values: &[&[Value]]) -> Sql {

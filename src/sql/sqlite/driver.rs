@@ -107,13 +107,14 @@ impl Driver for SqliteDriver {
     }
 }
 
-/// A post query is the user's own statement, and these would reach files that the worker does not allow.
+/// Queries and procedures are the user's own SQL, of any number of statements, and these would reach files that the worker does not allow.
 fn keep_to_one_file(sql: &Sql) -> Result<()> {
     static NAMES_A_FILE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?is)^(?:[\s;\x{feff}]|--[^\n]*\n|/\*.*?\*/)*(?:attach|vacuum)\b").expect("the pattern is fixed")
+        Regex::new(r"(?is)(?:^|;)(?:[\s;\x{feff}]|--[^\n]*\n|/\*.*?\*/)*(?:attach|vacuum)\b")
+            .expect("the pattern is fixed")
     });
     if NAMES_A_FILE.is_match(&sql.text) {
-        return Err(Error::setup("a statement may not be ATTACH or VACUUM; correct post.query"));
+        return Err(Error::setup("a statement may not be ATTACH or VACUUM; correct the SQL in the connector's config"));
     }
     Ok(())
 }

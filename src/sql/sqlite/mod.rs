@@ -100,8 +100,8 @@ impl Dialect for Sqlite {
         true
     }
 
-    fn narrow(&self, value: Value, _from: &Type, column: &Column) -> Result<Value, String> {
-        types::stored_form(value, &column.kind)
+    fn narrow(&self, value: Value, from: &Type, column: &Column) -> Result<Value, String> {
+        types::narrow(value, from, &column.kind)
     }
 
     fn bind(&self, sql: &mut Sql, value: Value, _column: Option<&Column>) {
@@ -145,7 +145,7 @@ impl Dialect for Sqlite {
     }
 
     fn update(&'static self, table: &Table, columns: &[Column], key_len: usize, values: &[&[Value]]) -> Vec<Sql> {
-        vec![rows::update_from(Sql::new(self, ""), table, columns, key_len, values)]
+        vec![rows::update_from(Sql::new(self, "UPDATE OR ABORT "), table, columns, key_len, values)]
     }
 
     fn delete(&'static self, table: &Table, key: &[Column], values: &[&[Value]]) -> Sql {

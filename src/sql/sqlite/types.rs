@@ -114,8 +114,19 @@ pub fn conform(stored: Value, kind: &ColumnType) -> Value {
     }
 }
 
+/// A type that SQLite does not know, such as `STRING`, makes a number of any text that looks like one.
+pub fn narrow(value: Value, from: &Type, kind: &ColumnType) -> Result<Value, String> {
+    if !matches!((&value, from, &kind.ty), (Value::Text(_), Type::Text, Type::Any)) {
+        return stored_form(value, kind);
+    }
+    let stored = Some(stored_form(value.clone(), kind)?).filter(|stored| stored.to_text() == value.to_text());
+    stored.ok_or_else(|| {
+        format!("would make a number of {}; declare it with a type that has TEXT in its name", sample(&value))
+    })
+}
+
 /// The integer, float, text or bytes to store for a value of the column's type.
-pub fn stored_form(value: Value, kind: &ColumnType) -> Result<Value, String> {
+fn stored_form(value: Value, kind: &ColumnType) -> Result<Value, String> {
     let text = match value {
         Value::Boolean(flag) => return Ok(Value::Int(flag.into())),
         // SQLite would store NaN as null.
@@ -154,6 +165,14 @@ mod tests {
         );
         assert_eq!(conform("many".into(), &column_type("int")), Value::unfit("many"));
         assert_eq!(conform(Value::Int(7), &column_type("")), Value::verbatim("7".into(), Value::Int(7)));
+    }
+
+    #[test]
+    fn text_is_refused_where_it_would_become_another_number() {
+        let stored = |text: &str, declared| narrow(text.into(), &Type::Text, &column_type(declared));
+        assert!(stored("00713", "STRING").unwrap_err().contains("would make a number"));
+        assert_eq!(stored("713", "STRING"), Ok(Value::Int(713)));
+        assert_eq!(stored("00713", ""), Ok("00713".into()));
     }
 
     #[test]

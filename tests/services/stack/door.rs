@@ -173,6 +173,17 @@ async fn a_post_query_reaches_no_other_sqlite_file() {
 }
 
 #[tokio::test]
+async fn a_procedures_later_statement_reaches_no_other_sqlite_file() {
+    let (worker, target) = (Worker::start().await, Db::new(Kind::Sqlite, BIN).await);
+    worker.topic("bin").create(1).await.send_bins([("A1", Some(1))]).await;
+    let other = worker.folder.path().join("other.db");
+    let procedure = format!("SELECT 0, 'ok', 0; /* then */ ATTACH '{}' AS other", other.display());
+    worker.put("in", worker.sink_config(&target, "bin", json!({"pre.commit.procedure": procedure}))).await;
+    assert!(worker.until_failed("in").await.contains("ATTACH or VACUUM"));
+    assert!(!other.exists());
+}
+
+#[tokio::test]
 async fn connectors_can_neither_read_nor_write_the_config_topic() {
     let (worker, db) = (Worker::start().await, Db::new(Kind::Sqlite, BIN).await);
     let configs = format!("{}-configs", worker.id);

@@ -7,6 +7,7 @@ use crate::rig::{BIN, BINS, Kind, Raw, until};
 
 on_databases!(
     a_whole_row_or_a_delete_supersedes_and_a_part_of_a_row_waits,
+    a_part_of_a_row_waits_behind_a_record_that_does_not_decode,
     parked_records_wait_in_order_across_a_restart_while_other_keys_flow,
     the_commands_list_show_correct_replay_and_discard,
 );
@@ -31,6 +32,16 @@ async fn a_whole_row_or_a_delete_supersedes_and_a_part_of_a_row_waits(kind: Kind
     assert_eq!(scene.command("replay", &["--all"]).await.0, 0);
     assert_eq!(scene.target.rows("SELECT * FROM box ORDER BY id").await, ["1|1|whole", "3|-1|part", "4|4|whole"]);
     scene.until_no_open_letter().await;
+}
+
+async fn a_part_of_a_row_waits_behind_a_record_that_does_not_decode(kind: Kind) {
+    let scene = Scene::new(kind, "box", 1, "CREATE TABLE box (id int PRIMARY KEY, qty int, name varchar(9))").await;
+    let part = ById::new(&scene.topic(), json!({"id": "int", "name": "string"})).await;
+    let row = || part.row(json!({"id": 4, "name": "part"}));
+    scene.topic().send(&[Raw { value: Some(b"junk".to_vec()), ..row() }]).await;
+    scene.subscribe(json!({})).await;
+    scene.feed(&[row()]).await;
+    assert_eq!(scene.states().await, ["0 waiting", "1 parked"]);
 }
 
 async fn parked_records_wait_in_order_across_a_restart_while_other_keys_flow(kind: Kind) {
