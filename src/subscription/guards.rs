@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
-use super::letters::cause_of;
+use super::letters::{PAGE, cause_of};
 use super::settings::Config;
 use super::sift::Fate;
 use crate::connector::{Error, Fault, Result};
@@ -24,6 +24,8 @@ pub struct Guards {
     commit_size: usize,
     /// Lower than `commit_size` after timeouts.
     current_size: AtomicUsize,
+    /// Lower than a page after replays that did not end well.
+    replay_size: AtomicUsize,
 }
 
 impl Guards {
@@ -37,6 +39,7 @@ impl Guards {
             run: Mutex::default(),
             commit_size,
             current_size: commit_size.into(),
+            replay_size: PAGE.into(),
         }
     }
 
@@ -75,6 +78,16 @@ impl Guards {
 
     pub fn batch_size(&self) -> usize {
         self.current_size.load(Ordering::Relaxed)
+    }
+
+    /// Gives `replay` the most letters for one transaction. That is halved beforehand, because a slow replay may never
+    /// return: a lane that times out behind it ends the task.
+    pub async fn sizing_replay<T, F: Future<Output = Result<T>>>(&self, replay: impl FnOnce(usize) -> F) -> Result<T> {
+        let size = self.replay_size.load(Ordering::Relaxed);
+        self.replay_size.store(size.div_ceil(2), Ordering::Relaxed);
+        let outcome = replay(size).await?;
+        self.replay_size.store((size + size.div_ceil(8)).min(PAGE), Ordering::Relaxed);
+        Ok(outcome)
     }
 
     pub fn timed_out(&self, batch_size: usize) {

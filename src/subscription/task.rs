@@ -92,7 +92,7 @@ impl Task {
         let (offsets, taken) = Offsets::take(&mut session, &context.connector, claims, layout).await?;
         let keeping = Keeping::open(&mut session, &shared).await?;
         let ledger = keeping.ledger.as_ref().filter(|_| claims.iter().any(|claim| claim.is_first));
-        let keeper = ledger.map(|ledger| Keeper::new(&shared, ledger));
+        let keeper = ledger.map(|ledger| Keeper::new(&shared, ledger, guards));
         let common = Arc::new(Common { guards: guards.clone(), offsets, keeping });
 
         let (mut lanes, mut running, (spent, returned)) = (Vec::new(), JoinSet::new(), mpsc::unbounded_channel());

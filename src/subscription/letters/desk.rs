@@ -233,7 +233,7 @@ impl DeadLetters for Desk {
     async fn work_off_some(&mut self) -> Result<bool> {
         let shared = self.shared().await?;
         let Some(ledger) = &self.ledger else { return Ok(false) };
-        keeper::work_off_some(&mut self.session, &shared, ledger).await
+        keeper::work_off_some(&mut self.session, &shared, ledger, PAGE).await
     }
 
     async fn discard(&mut self, filter: &LetterFilter, dry_run: bool) -> Result<Tally> {

@@ -11,6 +11,7 @@ use super::replay::Replayer;
 use crate::connector::{Class, LetterFilter, LetterState, Replay, Result};
 use crate::record::temporal;
 use crate::sql::Session;
+use crate::subscription::guards::Guards;
 use crate::subscription::offsets::lock_lanes;
 use crate::subscription::shared::Shared;
 
@@ -22,15 +23,23 @@ const PURGE_INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration:
 pub struct Keeper {
     shared: Arc<Shared>,
     ledger: Arc<Ledger>,
+    guards: Arc<Guards>,
     job: JoinSet<Result<()>>,
     next_look: Instant,
     next_purge: Instant,
 }
 
 impl Keeper {
-    pub fn new(shared: &Arc<Shared>, ledger: &Arc<Ledger>) -> Self {
+    pub fn new(shared: &Arc<Shared>, ledger: &Arc<Ledger>, guards: &Arc<Guards>) -> Self {
         let now = Instant::now();
-        Self { shared: shared.clone(), ledger: ledger.clone(), job: JoinSet::new(), next_look: now, next_purge: now }
+        Self {
+            shared: shared.clone(),
+            ledger: ledger.clone(),
+            guards: guards.clone(),
+            job: JoinSet::new(),
+            next_look: now,
+            next_purge: now,
+        }
     }
 
     /// Starts a job if there is work and none runs. A job's failure does not stop the sink.
@@ -55,21 +64,22 @@ impl Keeper {
             [&[LetterState::Queued, LetterState::Retrying][..], if purges { &LetterState::RESOLVED } else { &[] }]
                 .concat();
         if self.ledger.has_any(session, &states).await? {
-            self.job.spawn(work(self.shared.clone(), self.ledger.clone(), purges).in_current_span());
+            self.job
+                .spawn(work(self.shared.clone(), self.ledger.clone(), self.guards.clone(), purges).in_current_span());
         }
         Ok(())
     }
 }
 
 /// It ends after a minute, so that purging gets its turn during a long replay.
-async fn work(shared: Arc<Shared>, ledger: Arc<Ledger>, purges: bool) -> Result<()> {
+async fn work(shared: Arc<Shared>, ledger: Arc<Ledger>, guards: Arc<Guards>, purges: bool) -> Result<()> {
     let session = &mut shared.connect().await?;
     let (began, mut next_retry) = (Instant::now(), Instant::now());
     loop {
-        let has_worked = work_off_some(session, &shared, &ledger).await?;
+        let has_worked = guards.sizing_replay(|size| work_off_some(session, &shared, &ledger, size)).await?;
         if Instant::now() >= next_retry && ledger.has_any(session, &[LetterState::Retrying]).await? {
             let round_began = Instant::now();
-            retry(session, &shared, &ledger).await?;
+            guards.sizing_replay(|size| retry(session, &shared, &ledger, size)).await?;
             // A replay holds the lanes up, so letters that keep failing get a quarter of the time at most.
             next_retry = Instant::now() + (3 * round_began.elapsed()).max(LOOK_INTERVAL);
         }
@@ -86,16 +96,16 @@ async fn work(shared: Arc<Shared>, ledger: Arc<Ledger>, purges: bool) -> Result<
     Ok(())
 }
 
-/// Replays a page of the queued letters, no faster than their rate. Says whether there were any.
-pub async fn work_off_some(session: &mut Session, shared: &Arc<Shared>, ledger: &Ledger) -> Result<bool> {
+/// Replays up to `size` of the queued letters, no faster than their rate. Says whether there were any.
+pub async fn work_off_some(session: &mut Session, shared: &Arc<Shared>, ledger: &Ledger, size: usize) -> Result<bool> {
     let began = Instant::now();
     let mut entries = ledger
-        .page(session, &LetterFilter { states: vec![LetterState::Queued], ..LetterFilter::default() }, PAGE)
+        .page(session, &LetterFilter { states: vec![LetterState::Queued], ..LetterFilter::default() }, size)
         .await?;
     let Some(rate) = entries.first().map(|entry| entry.rate) else { return Ok(false) };
-    let most = rate.map_or(PAGE, |rate| (rate as usize / 4).clamp(1, PAGE));
+    let most = rate.map_or(size, |rate| (rate as usize / 4).clamp(1, size));
     entries.truncate(entries.iter().take(most).take_while(|entry| entry.rate == rate).count());
-    let (how, most_followers) = (Replay::default(), if rate.is_some() { most - entries.len() } else { PAGE });
+    let (how, most_followers) = (Replay::default(), if rate.is_some() { most - entries.len() } else { size });
     let mut replayer = Replayer::new(session, shared, ledger, &how);
     replayer.replay(entries, most_followers).await?;
     replayer.untie().await?;
@@ -108,7 +118,7 @@ pub async fn work_off_some(session: &mut Session, shared: &Arc<Shared>, ledger: 
 
 /// Tries each retrying letter once. One is given up only after a try that came when the sink had applied
 /// all that was written within its time, so neither a backlog nor an outage uses that time up.
-async fn retry(session: &mut Session, shared: &Arc<Shared>, ledger: &Ledger) -> Result<()> {
+async fn retry(session: &mut Session, shared: &Arc<Shared>, ledger: &Ledger, size: usize) -> Result<()> {
     let overdue =
         async |session: &mut Session, micros| ledger.due(session, LetterState::Retrying, "retry_until", micros).await;
     let is_any_overdue = !overdue(session, temporal::now_micros()).await?.is_empty();
@@ -119,8 +129,8 @@ async fn retry(session: &mut Session, shared: &Arc<Shared>, ledger: &Ledger) -> 
     let mut filter = LetterFilter { states: vec![LetterState::Retrying], ..LetterFilter::default() };
     let mut has_progressed = false;
     loop {
-        let entries = ledger.page(replayer.session, &filter, PAGE).await?;
-        let last = replayer.replay(entries, PAGE).await?;
+        let entries = ledger.page(replayer.session, &filter, size).await?;
+        let last = replayer.replay(entries, size).await?;
         if last.is_none() {
             replayer.untie().await?;
         }

@@ -28,4 +28,5 @@ pub use gate::Gate;
 pub use identity::Keyer;
 pub use keeper::Keeper;
 pub use keeping::Keeping;
+pub use ledger::PAGE;
 pub use settings::ErrorSettings;

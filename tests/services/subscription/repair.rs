@@ -281,3 +281,19 @@ async fn a_typed_copy_does_not_undo_a_change_to_the_config() {
     scene.post("replay", json!({"ids": [1]})).await;
     assert_eq!(scene.target.rows(BINS).await, ["A1|4"]);
 }
+
+#[tokio::test]
+async fn a_bulk_replay_that_times_out_goes_on_with_fewer_letters() {
+    let scene = Scene::new(Kind::Postgres, "bin", 1, BIN).await;
+    scene.target.forbid("INSERT", "bin").await;
+    scene.topic().send_bins((0..300).map(|number| (format!("K{number}"), Some(number)))).await;
+    scene.subscribe(json!({"errors.max.consecutive": 0, "query.timeout.ms": 3000})).await;
+    scene.target.allow("INSERT", "bin").await;
+    let stalling = "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(60) FROM added HAVING count(*) = 300;
+            RETURN NULL; END';
+        CREATE TRIGGER stall AFTER INSERT ON bin REFERENCING NEW TABLE AS added EXECUTE FUNCTION stall()";
+    scene.target.run(stalling).await;
+    scene.post("replay", json!({"all": true})).await;
+    scene.target.until_rows("SELECT count(*) FROM bin", &["300"]).await;
+    assert!(scene.worker.log().contains("cannot replay dead letters"));
+}
