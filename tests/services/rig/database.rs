@@ -112,11 +112,20 @@ impl Db {
             Connection::Postgres(connection) => read!(connection),
             Connection::MySql(connection) => read!(connection),
             Connection::Sqlite(connection) => {
-                // The driver panics on a cached `SELECT *` whose table has gained a column.
+                // The driver panics on a `SELECT *` whose table gains a column after it is prepared.
                 connection.clear_cached_statements().await.unwrap();
-                let reload = sqlx::raw_sql("SELECT count(*) FROM sqlite_schema").execute(&mut *connection).await;
-                reload.map_err(|error| error.to_string())?;
-                read!(connection)
+                let (hold, release) =
+                    if sql.starts_with("SELECT *") { ("SAVEPOINT look;", "RELEASE look") } else { ("", "") };
+                let rows = async {
+                    let reload = AssertSqlSafe(format!("{hold} SELECT count(*) FROM sqlite_schema"));
+                    sqlx::raw_sql(reload).execute(&mut *connection).await.map_err(|error| error.to_string())?;
+                    Ok::<_, String>(read!(&mut *connection))
+                }
+                .await;
+                if !release.is_empty() {
+                    sqlx::raw_sql(release).execute(&mut *connection).await.map_err(|error| error.to_string())?;
+                }
+                rows?
             }
         })
     }

@@ -295,5 +295,5 @@ async fn a_bulk_replay_that_times_out_goes_on_with_fewer_letters() {
     scene.target.run(stalling).await;
     scene.post("replay", json!({"all": true})).await;
     scene.target.until_rows("SELECT count(*) FROM bin", &["300"]).await;
-    assert!(scene.worker.log().contains("cannot replay dead letters"));
+    scene.until_no_open_letter().await;
 }
