@@ -229,9 +229,10 @@ fn check_array_text(text: &str, item_type: &Type, column: &Column) -> Result<(),
 
 fn check_limits(value: &Value, column: &Column) -> Result<(), String> {
     if let (Value::Verbatim(_), Type::Array(item_type)) = (value, &column.kind.ty)
-        && value.to_text().ends_with('}')
+        && let text = value.to_text()
+        && text.ends_with('}')
     {
-        return check_array_text(&value.to_text(), item_type, column);
+        return check_array_text(&text, item_type, column);
     }
     let too_long = |count: usize, unit: &str| match column.kind.length {
         Some(most) if count > most as usize => Err(format!("holds {most} {unit}, but the value has {count}")),

@@ -35,7 +35,7 @@ impl Adapter {
 
     /// Where the records' own schema would have null, a stand-in would pass for a real value.
     fn write_field(&self, step: &Step, ty: &Type, is_optional: bool, value: &Value, out: &mut Vec<u8>) -> Written {
-        if is_optional && !allows_null(step) && matches!(value, Value::Verbatim(exact) if exact.typed.is_null()) {
+        if is_optional && !step.has_null_branch() && matches!(value, Value::Verbatim(exact) if exact.typed.is_null()) {
             return Err(format!("the registered {} cannot hold this value, and is required", kind_of(ty)));
         }
         self.write(step, ty, value, out)
@@ -43,7 +43,7 @@ impl Adapter {
 
     /// `ty` is the value's own type.
     fn write(&self, step: &Step, ty: &Type, value: &Value, out: &mut Vec<u8>) -> Written {
-        let value = &*verbatim::written(ty, allows_null(step), value);
+        let value = &*verbatim::written(ty, step.has_null_branch(), value);
         match (step, value) {
             (Step::Union(branches), _) => return self.write_union(branches, ty, value, out),
             (Step::Record(index), Value::Row(row)) => return self.write_row(&self.plan.records[*index], row, out),
@@ -150,10 +150,6 @@ impl Adapter {
         }
         Some(())
     }
-}
-
-fn allows_null(step: &Step) -> bool {
-    matches!(step, Step::Union(branches) if branches.iter().any(|branch| matches!(branch, Step::Null)))
 }
 
 fn kind_of(ty: &Type) -> String {

@@ -49,6 +49,10 @@ pub enum Step {
 }
 
 impl Step {
+    pub fn has_null_branch(&self) -> bool {
+        matches!(self, Self::Union(branches) if branches.iter().any(|branch| matches!(branch, Self::Null)))
+    }
+
     /// Whether its Avro type is `bytes`.
     pub fn is_bytes(&self) -> bool {
         match self {
@@ -218,10 +222,7 @@ impl Compiler<'_> {
             let text = |key: &str| json.get(key).and_then(Json::as_str);
             let number = |key: &str| json.get(key).and_then(Json::as_u64).and_then(|number| number.try_into().ok());
             let (step, ty) = self.any(json.get("type").ok_or("a field has no type")?, namespace)?;
-            let optional = match &step {
-                Step::Union(branches) => branches.iter().any(|branch| matches!(branch, Step::Null)),
-                other => matches!(other, Step::Null),
-            };
+            let optional = step.has_null_branch() || matches!(step, Step::Null);
             let origin = text(attribute::DIALECT).zip(text(attribute::TYPE)).map(|(dialect, sql_type)| Origin {
                 dialect: dialect.to_owned(),
                 sql_type: sql_type.to_owned(),
