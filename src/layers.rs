@@ -36,7 +36,7 @@ const CIRCLES: &[&str] = &[
     "record/schema record/value",
     // A session has its dialect, whose methods take a session.
     "sql/dialect sql/dialect/administration sql/dialect/builder sql/dialect/catalog sql/dialect/counters sql/dialect/log_capture \
-     sql/dialect/publishing_tables sql/dialect/session sql/dialect/syntax sql/dialect/trigger_capture sql/dialect/types sql/dialect/writes",
+     sql/dialect/mirroring sql/dialect/publishing_tables sql/dialect/session sql/dialect/syntax sql/dialect/trigger_capture sql/dialect/types sql/dialect/writes",
 ];
 
 const MAX_FILES_IN_A_FOLDER: usize = 16;

@@ -13,9 +13,13 @@ use crate::flow::{Drained, PARTITIONS};
 use crate::items;
 use crate::meter::{Ascent, Process, median, seconds};
 use crate::race::{self, Runner, ends_of};
-use crate::rig::{Db, Kind, OwnServer, Worker, merged, server};
+use crate::rig::{Db, Kind, OwnServer, Worker, merged, server, unique_name};
 
 const ROWS_IN_A_ROUND: i64 = 50_000;
+
+const SHARING: &str = "running on the application's cores";
+const APART: &str = "running on a core of its own";
+const STOPPED: &str = "stopped";
 
 pub async fn tool(name: &str, db: &Db, arguments: &[&str]) -> String {
     let folder = std::env::var("ROWFERRY_POSTGRES_BIN").map(|folder| folder + "/").unwrap_or_default();
@@ -25,8 +29,8 @@ pub async fn tool(name: &str, db: &Db, arguments: &[&str]) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-async fn pgbench(db: &Db) -> f64 {
-    let report = tool("pgbench", db, &["--no-vacuum", "--client=2", "--time=2"]).await;
+async fn pgbench(db: &Db, each: i64) -> f64 {
+    let report = tool("pgbench", db, &["--no-vacuum", "--client=2", &format!("--transactions={each}")]).await;
     report.split_once("tps = ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
 }
 
@@ -38,13 +42,15 @@ pub async fn run(rows: i64) {
 /// The bare server does not have `wal_level=logical` either.
 async fn application() {
     let servers = ["", "own-log"].map(|option| OwnServer::start_with("postgres", option));
-    let mut dbs = Vec::new();
+    let (mut dbs, cores) = (Vec::new(), std::thread::available_parallelism().unwrap().get());
     for server in &servers {
         let db = Db::on_server(Kind::Postgres, &server.address(), &items::table(Kind::Postgres, false)).await;
         tool("pgbench", &db, &["--initialize", "--scale=2", "--quiet"]).await;
         dbs.push(db);
     }
-    let worker = Worker::start().await;
+    let kafka = OwnServer::start_with("kafka", "shared");
+    let mut worker = Worker::prepare_at(kafka.address(), &unique_name(), "");
+    worker.resume().await;
     worker
         .publish(
             &dbs[1],
@@ -52,21 +58,18 @@ async fn application() {
             json!({"capture.method": "log", "backfill": false, "connection.url": dbs[1].url_as("app")}),
         )
         .await;
-    // The machine's speed drifts, so the two sides take turns.
-    for (rounds, state) in [(0..5, "running on the same cores"), (5..20, "stopped")] {
+    // Short turns even out the machine's drift, but on shared cores they would let the source work in the other side's turn.
+    for (rounds, turns, state) in [(0..5, 1, SHARING), (5..14, 10, APART), (14..23, 10, STOPPED)] {
+        if state == APART {
+            keep_apart(&servers, &dbs, [worker.pid(), kafka.pid()]).await;
+        } else if state == STOPPED {
+            worker.stop_connector("out").await;
+        }
         let mut shares = [Vec::new(), Vec::new(), Vec::new()];
         for round in rounds {
-            let (ids, mut rates) = (round * ROWS_IN_A_ROUND + 1..(round + 1) * ROWS_IN_A_ROUND + 1, [[0.0; 3]; 2]);
-            for side in if round % 2 == 0 { [0, 1] } else { [1, 0] } {
-                let (db, ids) = (&dbs[side], || ids.clone());
-                rates[side] = [
-                    items::write(db, ids(), items::insert).await,
-                    items::write(db, ids(), items::update).await,
-                    pgbench(db).await,
-                ];
-            }
+            let [bare, logged] = take_turns(&dbs, round * ROWS_IN_A_ROUND + 1, turns).await;
             for (work, all) in shares.iter_mut().enumerate() {
-                all.push(rates[1][work] / rates[0][work]);
+                all.push(bare[work] / logged[work]);
             }
         }
         for (work, all) in ["bulk inserts", "bulk updates", "pgbench"].into_iter().zip(shares) {
@@ -75,8 +78,53 @@ async fn application() {
                 median(all.clone())
             );
         }
-        worker.stop_connector("out").await;
     }
+    pin(std::process::id(), &format!("0-{}", cores - 1)).await;
+}
+
+/// Returns for each side how long its inserts, its updates and its pgbench took, in the same unit on both.
+async fn take_turns(dbs: &[Db], first_id: i64, turns: i64) -> [[f64; 3]; 2] {
+    let (rows, mut times) = (ROWS_IN_A_ROUND / turns, [[0.0; 3]; 2]);
+    for turn in 0..turns {
+        let ids = || first_id + turn * rows..first_id + (turn + 1) * rows;
+        for work in [0, 1, 2] {
+            for side in if (first_id / ROWS_IN_A_ROUND + turn) % 2 == 0 { [0, 1] } else { [1, 0] } {
+                let rate = match work {
+                    0 => items::write(&dbs[side], ids(), items::insert).await,
+                    1 => items::write(&dbs[side], ids(), items::update).await,
+                    _ => pgbench(&dbs[side], 2000 / turns).await,
+                };
+                times[side][work] += rate.recip();
+            }
+        }
+    }
+    times
+}
+
+/// Leaves the first core to the application and its sessions. The server's decoding and the `readers` get the second.
+async fn keep_apart(servers: &[OwnServer], dbs: &[Db], readers: [u32; 2]) {
+    for (server, db) in servers.iter().zip(dbs) {
+        let postmaster = std::fs::read_to_string(server.data().join("postmaster.pid")).unwrap();
+        pin(postmaster.lines().next().unwrap().parse().unwrap(), "0").await;
+        let processes = "SELECT pid, (backend_type = 'walsender')::int FROM pg_stat_activity";
+        let admin = db.admin().await;
+        for process in admin.rows(processes).await {
+            let (pid, core) = process.split_once('|').unwrap();
+            pin(pid.parse().unwrap(), core).await;
+        }
+    }
+    pin(std::process::id(), "0").await;
+    for pid in readers {
+        pin(pid, "1").await;
+    }
+}
+
+async fn pin(pid: u32, cores: &str) {
+    let mut command = Command::new("taskset");
+    let output = command.args(["--all-tasks", "--cpu-list", "--pid", cores, &pid.to_string()]).output().await.unwrap();
+    // A session or a thread may have ended since it was listed.
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() || said.contains("No such process"), "{said}");
 }
 
 /// Each of the three reads the same backlog through a slot of its own.

@@ -107,6 +107,9 @@ pub trait DeadLetterStore: Send + Sync {
 pub trait TargetReader: Send + Sync {
     /// Opens the table that records like `sample` go to. It changes nothing, and is called whether or not a task runs.
     async fn target(&self, connector: &str, sample: ReceivedRecord) -> Result<Box<dyn TargetRows>>;
+
+    /// If the sink mirrors schemas, makes that table take every row like `sample`, without waiting for one that needs it.
+    async fn mirror(&self, sample: ReceivedRecord) -> Result<()>;
 }
 
 /// The services that the worker gives a sink: the connector's converters and transforms, and a Kafka client.

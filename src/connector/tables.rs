@@ -73,8 +73,8 @@ pub trait SourceRows: Send {
     /// are large, it returns only those of the first keys, but at least one.
     async fn find(&mut self, keys: &[RowKey]) -> Result<Vec<Record>>;
 
-    /// Whether the source's settings mask any of the table's columns, or leave any out.
-    fn hides_columns(&self) -> bool;
+    /// Whether the source's settings mask or leave out any columns or rows, of the table or of its children.
+    fn withholds_data(&self) -> bool;
 
     /// Lists the counters of the table and of its children, or returns `None` if the database's cannot be read.
     async fn counters(&mut self) -> Result<Option<Vec<SourceCounter>>>;
@@ -109,6 +109,9 @@ pub trait TargetRows: Send {
 
     /// Returns the number of rows, or `None` if counting them would take long.
     async fn count(&mut self) -> Option<u64>;
+
+    /// Returns a sentence for each way in which the table's columns and keys differ from its source's.
+    fn schema_differences(&self) -> Vec<String>;
 
     /// Returns the next chunk of keys. It is empty at the end of the table.
     async fn next_keys(&mut self) -> Result<Vec<RowKey>>;

@@ -15,6 +15,7 @@ pub mod attribute {
     pub const TYPE: &str = "sql.type";
     pub const LENGTH: &str = "sql.length";
     pub const KEY: &str = "sql.key";
+    pub const DEFINITION: &str = "sql.definition";
     /// Marks a `MicroTimestamp` that is a point in time, where the format has no type for that.
     pub const ZONE: &str = "sql.zone";
 }

@@ -1,5 +1,6 @@
 //! Schemas, values and records. Nothing here does I/O.
 
+mod definition;
 mod derived;
 pub mod envelope;
 pub mod group;
@@ -15,6 +16,7 @@ pub mod unavailable;
 mod value;
 pub mod verbatim;
 
+pub use definition::{ColumnDefinition, IndexDefinition, PortableDefault};
 pub use derived::Derived;
 pub use guess::Guesser;
 pub use java::java_text;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Value;
+use super::{ColumnDefinition, Value};
 
 /// The logical type of a field or column.
 ///
@@ -139,6 +139,10 @@ impl Field {
         self.annotation.as_deref().filter(|annotation| annotation.about == self.ty)
     }
 
+    pub fn definition(&self) -> Option<&ColumnDefinition> {
+        self.origin.as_ref()?.definition.as_deref()
+    }
+
     pub fn default_value(&self) -> Option<&Value> {
         self.annotation()?.default.as_ref()
     }
@@ -189,4 +193,5 @@ pub struct Origin {
     pub length: Option<u32>,
     /// The column's place in its table's key, from 0.
     pub key_position: Option<u32>,
+    pub definition: Option<Arc<ColumnDefinition>>,
 }

@@ -21,6 +21,10 @@ fn add<const N: usize>(mut config: Properties, settings: [(&str, String); N]) ->
     config
 }
 
+fn flag(is_on: bool) -> String {
+    if is_on { "true" } else { "" }.to_owned()
+}
+
 /// Returns the settings that both connectors need to keep transactions whole, with no values if they are not to.
 fn of_transactions(request: &Replication, name: &str, ends: &Ends) -> [(&'static str, String); 2] {
     // The first copy goes table by table, and enforced foreign keys need its rows to be retried.
@@ -46,6 +50,7 @@ pub fn source(request: &Replication, name: &str, ends: &Ends) -> Properties {
             ("tables", tables),
             ("tables.exclude", request.exclude.join(",")),
             ("capture.method", request.capture.clone().unwrap_or_default()),
+            ("schema.mirror", flag(ends.can_mirror())),
             ("topic", format!("{name}.${{schema}}.${{table}}")),
         ],
     )
@@ -69,6 +74,8 @@ pub fn sink(request: &Replication, name: &str, ends: &Ends, survey: &Survey) -> 
             (MAPPING, mapping.join(",")),
             ("auto.create", "true".to_owned()),
             ("auto.evolve", "true".to_owned()),
+            ("schema.mirror", flag(ends.can_mirror())),
+            ("schema.mirror.drop.columns", flag(request.drop_columns)),
             ("target.constraints", constraints.unwrap_or_default().to_owned()),
         ],
     )
@@ -88,6 +95,6 @@ pub fn is_same_sink(one: &Properties, other: &Properties) -> bool {
 /// right to alter them is not asked for, as it is needed only once the source gains a column.
 pub fn naming_each_table(sink: &Properties, survey: &Survey) -> Properties {
     let mut config = sink.clone();
-    config.retain(|key, _| key != "topics.regex" && key != "auto.evolve");
+    config.retain(|key, _| key != "topics.regex" && key != "auto.evolve" && !key.starts_with("schema.mirror"));
     add(config, [("topics", Vec::from_iter(survey.targets.keys().cloned()).join(","))])
 }

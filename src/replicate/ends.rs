@@ -44,6 +44,8 @@ pub struct Survey {
     pub targets: BTreeMap<String, TableRef>,
     /// Whether one of the target's tables has a foreign key, or a trigger of the application's.
     pub has_constraints: bool,
+    /// Whether one of those foreign keys cascades.
+    pub has_cascades: bool,
     /// The tables in which a cascade changes rows that the source may not capture.
     pub uncaptured_cascades: Vec<String>,
     pub warnings: Vec<String>,
@@ -75,6 +77,10 @@ impl Ends {
     /// Between two databases of one kind, a table keeps its schema. Otherwise it goes to the target's default schema.
     pub fn keeps_schemas(&self) -> bool {
         self.source_has_schemas() && self.source.dialect.name() == self.target.dialect.name()
+    }
+
+    pub fn can_mirror(&self) -> bool {
+        [&self.source, &self.target].iter().all(|end| end.dialect.mirroring().is_some())
     }
 
     pub async fn survey(&self, config: &Properties, source: &Definition, worker: &WorkerConfig) -> Result<Survey> {
@@ -149,7 +155,9 @@ impl Ends {
 
 async fn look_at(session: &mut Session, target: &Table, survey: &mut Survey) -> Result<()> {
     let administration = session.dialect.administration();
-    survey.has_constraints |= !administration.all_foreign_keys(session, target).await?.is_empty()
+    let foreign_keys = administration.all_foreign_keys(session, target).await?;
+    survey.has_cascades |= foreign_keys.iter().any(|key| key.cascades);
+    survey.has_constraints |= !foreign_keys.is_empty()
         || administration
             .triggers_on(session, &target.name)
             .await?

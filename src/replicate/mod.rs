@@ -59,6 +59,17 @@ pub async fn set_up(worker: &Worker, request: &Replication) -> Result<Replicatio
         plan.problems.extend(earlier_topics(worker, &name).await?);
         plan.warnings = survey.warnings.clone();
     }
+    if is_new
+        && survey.has_cascades
+        && request.constraints.as_deref() == Some("enforce")
+        && request.transactions.is_none()
+    {
+        plan.problems.push(
+            "the target's foreign keys cascade, and a delete that is applied late would take newer rows. Give --transactions true, \
+             and keep the source quiet during the first copy, or accept that with --transactions false"
+                .to_owned(),
+        );
+    }
     if !survey.uncaptured_cascades.is_empty() {
         let missed = format!(
             "what a foreign key's cascade changes in {} may not be captured",
@@ -75,6 +86,7 @@ pub async fn set_up(worker: &Worker, request: &Replication) -> Result<Replicatio
         }
     }
     if survey.problems.is_empty() {
+        worker.connectors().define(&sink).map_err(RequestError::Invalid)?;
         let of_each_table = configs::naming_each_table(&sink, &survey);
         let sink_definition = worker.connectors().define(&of_each_table).map_err(RequestError::Invalid)?;
         for (end, definition) in [("the source", &source_definition), ("the target", &sink_definition)] {

@@ -29,6 +29,9 @@ pub struct Replication {
     /// The setting `transactions` of both connectors. By default true, if the source's database allows it and the target's
     /// constraints are not enforced on request.
     pub transactions: Option<bool>,
+    /// The sink's `schema.mirror.drop.columns`.
+    #[serde(default)]
+    pub drop_columns: bool,
     /// Whether only to check, and to create nothing.
     #[serde(default)]
     pub dry_run: bool,

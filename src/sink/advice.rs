@@ -31,56 +31,70 @@ pub async fn warnings(config: &SinkConfig) -> Vec<String> {
         for (name, _) in config.known_tables() {
             warnings.extend(session.find(&name).await.ok().flatten().iter().flat_map(|table| of_key(config, table)));
         }
-        warnings.extend(of_tables(&mut session, config, &[]).await.unwrap_or_default());
+        warnings.extend(TargetSurvey::take(&mut session, config, &[]).await.unwrap_or_default().warnings(config));
     }
     warnings
 }
 
-/// Warns of the ways in which the target's tables can lose rows, or fail to lose them, with no error. `topics` may add
-/// to those that the config names.
-pub async fn of_tables(session: &mut Session, config: &SinkConfig, topics: &[Arc<str>]) -> Result<Vec<String>> {
-    const MAX_NAMED: usize = 5;
-    if !config.has_row_keys() {
-        return Ok(Vec::new());
-    }
-    let mut roots = config.known_tables();
-    for topic in topics {
-        if roots.iter().all(|(table, _)| *table != config.table_of(topic)) {
-            roots.push((config.table_of(topic), topic));
+/// The ways in which the target's tables can lose rows, or fail to lose them, with no error.
+#[derive(Default)]
+pub struct TargetSurvey {
+    /// Each pair of tables where a change to the first cascades to the second.
+    pub cascades: Vec<(TableName, TableName)>,
+    with_row_security: Vec<String>,
+}
+
+impl TargetSurvey {
+    /// `topics` may add to those that the config names.
+    pub async fn take(session: &mut Session, config: &SinkConfig, topics: &[Arc<str>]) -> Result<Self> {
+        let mut survey = Self::default();
+        if !config.has_row_keys() {
+            return Ok(survey);
         }
-    }
-    let tables = find_with_children(session, config, roots).await?;
-    let (mut cascades, mut with_row_security) = (Vec::new(), Vec::new());
-    for (table, own_parent) in tables.values() {
-        for parent in cascading_ancestors(session, table, &tables).await? {
-            // A child's rows are written with its own parent's, so that cascade is harmless.
-            if own_parent.as_ref() != Some(&parent) && !config.suspends_constraints() {
-                cascades.push(format!("from {parent} to {}", table.name));
+        let mut roots = config.known_tables();
+        for topic in topics {
+            if roots.iter().all(|(table, _)| *table != config.table_of(topic)) {
+                roots.push((config.table_of(topic), topic));
             }
         }
-        if session.dialect.administration().write_traits(session, &table.name).await?.has_row_security {
-            with_row_security.push(table.name.to_string());
+        let tables = find_with_children(session, config, roots).await?;
+        for (table, own_parent) in tables.values() {
+            for parent in cascading_ancestors(session, table, &tables).await? {
+                // A child's rows are written with its own parent's, so that cascade is harmless.
+                if own_parent.as_ref() != Some(&parent) && !config.suspends_constraints() {
+                    survey.cascades.push((parent, table.name.clone()));
+                }
+            }
+            if session.dialect.administration().write_traits(session, &table.name).await?.has_row_security {
+                survey.with_row_security.push(table.name.to_string());
+            }
         }
+        Ok(survey)
     }
-    let listed = |names: &[String]| match names.split_at_checked(MAX_NAMED) {
-        Some((first, more @ [_, ..])) => format!("{} and {} more", first.join(", "), more.len()),
-        _ => names.join(", "),
-    };
-    let mut warnings = Vec::new();
-    if !cascades.is_empty() {
-        warnings.push(format!(
-            "the target cascades {}. Records of different keys are applied in no set order, so a late cascade can delete or \
-             change rows that have already arrived. Set target.constraints=suspend, make those foreign keys NO ACTION, or send such rows as their parent's children",
-            listed(&cascades)
-        ));
+
+    pub fn warnings(&self, config: &SinkConfig) -> Vec<String> {
+        const MAX_NAMED: usize = 5;
+        let listed = |names: &[String]| match names.split_at_checked(MAX_NAMED) {
+            Some((first, more @ [_, ..])) => format!("{} and {} more", first.join(", "), more.len()),
+            _ => names.join(", "),
+        };
+        let mut warnings = Vec::new();
+        if !self.cascades.is_empty() && !config.settings.transactions {
+            warnings.push(format!(
+                "the target cascades {}. Records of different keys are applied in no set order, so a late cascade can delete or \
+                 change rows that have already arrived. Set target.constraints=suspend or transactions=true, make those foreign keys \
+                 NO ACTION, or send such rows as their parent's children",
+                listed(&Vec::from_iter(self.cascades.iter().map(|(parent, table)| format!("from {parent} to {table}"))))
+            ));
+        }
+        if !self.with_row_security.is_empty() {
+            warnings.push(format!(
+                "row-level security applies to {}; a row that its policies hide from the connector's user is neither updated nor deleted",
+                listed(&self.with_row_security)
+            ));
+        }
+        warnings
     }
-    if !with_row_security.is_empty() {
-        warnings.push(format!(
-            "row-level security applies to {}; a row that its policies hide from the connector's user is neither updated nor deleted",
-            listed(&with_row_security)
-        ));
-    }
-    Ok(warnings)
 }
 
 /// Returns the tables in `written` whose changes cascade to `table`, also through tables that the sink does not write.

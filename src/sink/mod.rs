@@ -162,4 +162,8 @@ impl TargetReader for SubscriptionSink {
     async fn target(&self, connector: &str, sample: ReceivedRecord) -> Result<Box<dyn TargetRows>> {
         Ok(Box::new(compare::SqlTargetRows::open(&self.config, connector, sample).await?))
     }
+
+    async fn mirror(&self, sample: ReceivedRecord) -> Result<()> {
+        compare::catch_up(&self.config, sample).await
+    }
 }

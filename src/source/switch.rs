@@ -195,6 +195,7 @@ async fn leave_triggers(
                 former_fields: state.former_fields.clone(),
                 seen_columns: state.seen_columns.clone(),
                 destination: state.destination.clone(),
+                columns: state.columns.clone(),
                 backfill,
                 ..TableState::default()
             };

@@ -30,13 +30,13 @@ pub use connection::driver::Rows;
 #[cfg(test)]
 pub use connection::driver::{BoundStatement, Driver};
 pub use connection::endpoint::{ConnectionPurpose, Notifications};
-pub use databases::Database;
 #[cfg(test)]
 pub use databases::{ConnectionSettings, Sqlite};
+pub use databases::{Database, has_dynamic_types, may_miss_cascades};
 pub use dialect::{
-    Administration, Counter, Counters, Dialect, DriftedRow, KeptPage, Lexicon, LockWait, LogCapture, LogStream,
-    NO_TRIGGERS, Numbering, OnConflict, PublishingTables, Right, RowLock, ScriptStyle, Session, Sql, TableTrigger,
-    TriggerCapture, WhenSuspended, WriteTraits, cannot_suspend,
+    Administration, ColumnExtras, Counter, Counters, Dialect, DriftedRow, KeptPage, Lexicon, LockWait, LogCapture,
+    LogStream, Mirroring, NO_TRIGGERS, Numbering, OnConflict, PublishingTables, Right, RowLock, ScriptStyle, Session,
+    Sql, TableTrigger, TriggerCapture, WhenSuspended, WriteTraits, cannot_mirror, cannot_suspend,
 };
 #[cfg(test)]
 pub use model::children::ChildLink;
@@ -47,4 +47,4 @@ pub use model::names::{Identifier, TableName, TableRef, shorten};
 pub use model::table::{Column, ColumnType, ForeignKey, JoinPair, Table, TableKind, UniqueKey};
 pub use schema::publications_table::{PublicationEntry, PublicationState, PublicationsTable};
 pub use statement::condition::WhereClause;
-pub use value::coerce::{coerce_for_join, coerce_for_write, coerce_in_place, coerce_note, is_about_column, retype};
+pub use value::coerce::{coerce_for_join, coerce_for_write, coerce_in_place, coerce_note, retype};

@@ -72,6 +72,7 @@ impl Cutover {
         let mut agrees = false;
         if self.request.force || self.check_quiet_since(&ends).await? {
             self.step("Verifying").await?;
+            self.mirror_tables().await?;
             agrees = self.verifier.check_all(self.tables().await?).await?;
             if agrees {
                 self.check_dead_letters().await?;
@@ -148,6 +149,23 @@ impl Cutover {
         Ok(false)
     }
 
+    async fn mirror_tables(&mut self) -> Result<()> {
+        let context = self.verifier.context.clone();
+        let Some(reader) = context.sink_connector.read_back() else { return Ok(()) };
+        let mut dry_run =
+            context.worker.inspector().dry_run(&context.source, &context.sink, &*context.sink_connector)?;
+        for (table, _) in self.tables().await? {
+            // The verification says why a table has no sample.
+            let Some(blank) = table.blank().filter(|_| table.topic().is_some()) else { continue };
+            let Ok(Some(sample)) = dry_run.carry(blank).await else { continue };
+            if let Err(error) = reader.mirror(sample).await {
+                let reason = secrets::scrub(&error.message);
+                self.object(format!("the target of {} may refuse rows that the source takes: {reason}", table.name()));
+            }
+        }
+        Ok(())
+    }
+
     /// A dead letter that is replayed after the switch would overwrite what the application has written.
     async fn check_dead_letters(&mut self) -> Result<()> {
         let (context, sink) = (&self.verifier.context, &self.request.sink);
@@ -178,7 +196,7 @@ impl Cutover {
         for (table, shares_topic) in self.tables().await? {
             let name = table.name();
             let mut pair = TablePair::open(&context, table, shares_topic).await?;
-            if pair.source.hides_columns() {
+            if pair.source.withholds_data() {
                 self.object(format!("the target lacks the values of {name} that the source masks or leaves out"));
             }
             let of_source = pair.source.counters().await?.unwrap_or_else(|| {

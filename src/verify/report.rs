@@ -73,6 +73,9 @@ pub struct TableSummary {
     pub repaired: u64,
     /// Why extra rows are allowed in this target, and so were not looked for.
     pub note: Option<String>,
+    /// How the target's columns and keys differ from the source's. That does not keep the tables from agreeing.
+    #[serde(default)]
+    pub schema_differences: Vec<String>,
     /// Why the table was not compared, or not to the end.
     pub refused: Option<String>,
     /// How many of the table's gaps were closed because it agrees.

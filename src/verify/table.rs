@@ -38,6 +38,7 @@ impl<'a> TableCheck<'a> {
     ) -> Result<()> {
         let looks_for_extras = pair.why_extras_are_allowed.is_none();
         summary.target = Some(pair.target_name.clone());
+        summary.schema_differences = pair.target.schema_differences();
         summary.note =
             pair.why_extras_are_allowed.as_ref().map(|reason| format!("extra rows are not looked for: {reason}"));
         let of_target = if looks_for_extras { pair.target.count().await } else { Some(0) };

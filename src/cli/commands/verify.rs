@@ -158,7 +158,9 @@ fn render_summaries(summaries: &[TableSummary], repair: bool) -> impl Iterator<I
             (None, 1) => Some(format!("{} agrees, so its gap is closed.", one.table)),
             (None, count) => Some(format!("{} agrees, so its {count} gaps are closed.", one.table)),
         };
-        one.note.as_ref().map(|note| format!("{}: {note}", one.table)).into_iter().chain(refusal).chain(gaps)
+        let notes =
+            Vec::from_iter(one.note.iter().chain(&one.schema_differences).map(|note| format!("{}: {note}", one.table)));
+        notes.into_iter().chain(refusal).chain(gaps)
     };
     let rows: Vec<Vec<String>> = summaries.iter().filter_map(row).collect();
     let remarks: Vec<String> = summaries.iter().flat_map(remarks).map(|remark| printable(&remark)).collect();

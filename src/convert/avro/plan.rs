@@ -7,7 +7,7 @@ use serde_json::{Map, Value as Json};
 
 use crate::convert::SchemaText;
 use crate::convert::logical::{self, Clock, Logical, NUMBER, Unit, attribute};
-use crate::record::{Field, Origin, Schema, Type};
+use crate::record::{ColumnDefinition, Field, Origin, Schema, Type};
 
 /// Bounds the compiler's recursion, which references can drive past the JSON parser's own limit.
 const MAX_DEPTH: usize = 128;
@@ -232,6 +232,7 @@ impl Compiler<'_> {
                 sql_type: sql_type.to_owned(),
                 length: number(attribute::LENGTH),
                 key_position: number(attribute::KEY),
+                definition: text(attribute::DEFINITION).and_then(ColumnDefinition::parse).map(Arc::new),
             });
             let name = text(attribute::COLUMN).or(text("name")).ok_or("a field has no name")?;
             schema.fields.push(Field { origin, in_millis: counts_millis(&step), ..Field::new(name, ty, optional) });

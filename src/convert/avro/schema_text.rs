@@ -76,6 +76,9 @@ fn field<'a>(field: &'a Field, defined: &mut Defined<'a>) -> Json {
                 json[attribute] = number.into();
             }
         }
+        if let Some(definition) = &origin.definition {
+            json[attribute::DEFINITION] = definition.to_json().into();
+        }
     }
     json
 }

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::convert::Allowance;
 use crate::convert::logical::{Logical, Unit, attribute};
-use crate::record::{Field, Origin, Row, Schema, Type, Value, json};
+use crate::record::{ColumnDefinition, Field, Origin, Row, Schema, Type, Value, json};
 
 /// One type of a Kafka Connect schema, with the types inside it.
 #[derive(Debug)]
@@ -101,6 +101,7 @@ impl ConnectSchema {
                 sql_type: sql_type.to_owned(),
                 length: number(attribute::LENGTH),
                 key_position: number(attribute::KEY),
+                definition: parameter(json, attribute::DEFINITION).and_then(ColumnDefinition::parse).map(Arc::new),
             });
             let in_millis = matches!(field_schema.logical, Some(Logical::Clock(_, Unit::Millis)));
             fields.push(Field { origin, in_millis, ..Field::new(name, field_schema.ty(), field_schema.optional) });

@@ -89,6 +89,7 @@ fn parameters(field: &Field, base: &str) -> Vec<(&'static str, String)> {
         all.extend([(attribute::TYPE, origin.sql_type.clone()), (attribute::DIALECT, origin.dialect.clone())]);
         all.extend(origin.length.map(|length| (attribute::LENGTH, length.to_string())));
         all.extend(origin.key_position.map(|position| (attribute::KEY, position.to_string())));
+        all.extend(origin.definition.as_ref().map(|definition| (attribute::DEFINITION, definition.to_json())));
     }
     all
 }

@@ -1,6 +1,8 @@
 //! Compares a target's rows with the records that should have made them, and advances its counters at a cutover.
 
+mod catch_up;
 mod counters;
+mod schemas;
 mod stored;
 
 use std::sync::Arc;
@@ -22,6 +24,7 @@ use crate::record::Value;
 use crate::sql::statement::scan;
 use crate::sql::statement::scan::Scan;
 use crate::sql::{ConnectionPurpose, Opcode, Session};
+pub use catch_up::catch_up;
 
 /// One target table, opened for `rowferry verify`. It maps records with the same plans as the sink does.
 pub struct SqlTargetRows {
@@ -56,9 +59,11 @@ impl SqlTargetRows {
             ));
         }
         let mut session = config.database.connect(ConnectionPurpose::Query).await?;
+        let mut only_reading = config.without_ddl();
+        only_reading.settings.mirror = false;
         let mut target = Self {
             config: config.clone(),
-            planner: Planner::new(Arc::new(config.without_ddl())),
+            planner: Planner::new(Arc::new(only_reading)),
             key_hasher: KeyHasher::new(config, connector, false),
             dead_letter_table: DeadLetterTable::find(&mut session, connector).await?,
             key_fields: fields.into_iter().map(|(_, field)| field.name).collect(),
@@ -176,6 +181,13 @@ impl TargetRows for SqlTargetRows {
             withholds_deletes: (!self.config.deletes()).then_some("delete.enabled"),
             why_not_repairable: matches!(self.config.settings.insert_mode, InsertMode::Insert | InsertMode::Update)
                 .then_some(objection),
+        }
+    }
+
+    fn schema_differences(&self) -> Vec<String> {
+        match (&self.found, &self.sample.value) {
+            (Some((plan, _)), Value::Row(row)) => schemas::differences(&self.config, &plan.root.table, &row.schema),
+            _ => Vec::new(),
         }
     }
 

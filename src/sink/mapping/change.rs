@@ -7,7 +7,7 @@ use super::plan::{ColumnSource, Planned, TablePlan, WritePlan};
 use crate::connector::{DecodedRecord, Error, Fault, SinkRecord, TopicPartition};
 use crate::record::{Header, Op, Value};
 use crate::sink::settings::{InsertMode, SinkConfig};
-use crate::sql::{Opcode, coerce_in_place};
+use crate::sql::{Opcode, TableName, coerce_in_place};
 
 /// A row's values in the order of its plan's columns, and the rows of each of its plan's children.
 #[derive(Clone)]
@@ -43,6 +43,8 @@ pub struct SinkChange {
     pub plan: Option<Arc<WritePlan>>,
     pub image: Option<Image>,
     pub failure: Option<Error>,
+    /// The column that could not take its value, if that is the failure.
+    pub refusing_column: Option<Box<RefusingColumn>>,
     /// The key of a row that could not be made into an image, if the key at least could be read.
     lone_key: Option<Vec<Value>>,
     /// The id of the dead letter that this change replays, if any.
@@ -62,6 +64,7 @@ impl SinkChange {
             plan: None,
             image: None,
             failure: None,
+            refusing_column: None,
             lone_key: None,
             dead_letter_id: None,
             is_corrected: false,
@@ -74,7 +77,8 @@ impl SinkChange {
                 let decoded = if plan.exceptions.is_some() { decoded.clone() } else { std::mem::take(decoded) };
                 match change.image_for(config, &plan.root, decoded) {
                     Ok(image) => change.image = image,
-                    Err(UnfitRecord { reason, key }) => {
+                    Err(UnfitRecord { reason, key, column }) => {
+                        change.refusing_column = column;
                         (change.failure, change.lone_key) = (Some(Fault::BadValue.error(reason)), key)
                     }
                 }
@@ -123,10 +127,11 @@ impl SinkChange {
         }
         let fields = fields.unwrap_or_default();
         let is_itemized = is_itemized(plan, &fields);
-        let mut builder = ImageBuilder { config, change: self, key: &mut key, is_itemized };
+        let mut builder = ImageBuilder { config, change: self, key: &mut key, is_itemized, refusing_column: None };
         // A backfill of a table with no key can only insert.
         let op = if op == Opcode::Upsert && plan.key_len == 0 { Opcode::Insert } else { op };
-        builder.image(plan, op, fields, None).map(Some)
+        let image = builder.image(plan, op, fields, None);
+        image.map(Some).map_err(|unfit| UnfitRecord { column: builder.refusing_column, ..unfit })
     }
 }
 
@@ -138,11 +143,19 @@ fn is_of_new_row(op: &[u8]) -> bool {
 pub struct UnfitRecord {
     pub reason: String,
     key: Option<Vec<Value>>,
+    column: Option<Box<RefusingColumn>>,
+}
+
+/// A column that could not take a value.
+pub struct RefusingColumn {
+    pub table: TableName,
+    pub name: String,
+    pub was_null: bool,
 }
 
 impl From<String> for UnfitRecord {
     fn from(reason: String) -> Self {
-        Self { reason, key: None }
+        Self { reason, key: None, column: None }
     }
 }
 
@@ -176,6 +189,7 @@ struct ImageBuilder<'a> {
     change: &'a SinkChange,
     key: &'a mut Value,
     is_itemized: bool,
+    refusing_column: Option<Box<RefusingColumn>>,
 }
 
 impl ImageBuilder<'_> {
@@ -191,7 +205,7 @@ impl ImageBuilder<'_> {
             Ok(children) => Ok(Image { op, is_itemized: self.is_itemized, values, children }),
             Err(reason) => {
                 let has_key = values.get(..plan.key_len).is_some_and(|key| !key.iter().any(Value::is_null));
-                Err(UnfitRecord { reason, key: has_key.then_some(values) })
+                Err(UnfitRecord { reason, key: has_key.then_some(values), column: None })
             }
         }
     }
@@ -219,7 +233,14 @@ impl ImageBuilder<'_> {
         for (column, (source, ty)) in plan.columns.iter().zip(&plan.sources).take(width) {
             let place = values.len();
             values.push(self.value_of(*source, fields, parent.unwrap_or_default()));
-            if let Err(reason) = coerce_in_place(dialect, &mut values[place], ty, column) {
+            let was_null = values[place].is_null();
+            let coerced = match was_null && plan.may_allow_null && !column.nullable && place >= plan.key_len {
+                true => Err(format!("column {:?} cannot hold null", column.name)),
+                false => coerce_in_place(dialect, &mut values[place], ty, column),
+            };
+            if let Err(reason) = coerced {
+                let name = column.name.clone();
+                self.refusing_column = Some(Box::new(RefusingColumn { table: table.clone(), name, was_null }));
                 values.pop();
                 return Err(format!("{table}: {reason}"));
             }

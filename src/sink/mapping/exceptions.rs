@@ -109,7 +109,7 @@ fn redirect<'a>(
             };
             *column = own.clone();
         }
-        plan.table = table;
+        (plan.table, plan.may_allow_null) = (table, false);
         for child in &mut plan.children {
             let listed = children.iter().find(|listed| listed.alias == child.alias);
             if let Some((format, listed)) =

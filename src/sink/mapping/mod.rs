@@ -5,6 +5,7 @@ pub mod error_columns;
 pub mod exceptions;
 pub mod key_hash;
 pub mod keys;
+pub mod mirror;
 mod opcode;
 pub mod plan;
 pub mod planner;

@@ -13,6 +13,8 @@ pub struct WritePlan {
     pub exceptions: Option<TablePlan>,
     /// Whether a source made the records of whole rows, so that a column which they lack is one that it has dropped.
     pub has_whole_rows: bool,
+    /// Whether that source leaves it to the target's foreign keys to repeat its cascades.
+    pub lacks_cascades: bool,
     pub catalog: CatalogFingerprint,
 }
 
@@ -33,7 +35,18 @@ pub struct TablePlan {
     pub needs_parents: bool,
     /// Under `auto.evolve`, the columns that are narrower than their source's, each with its field.
     pub narrower: Vec<(Column, Field)>,
+    /// Under `schema.mirror`, what is still to be done to the table, and whether its columns may be made nullable.
+    pub postponed: Vec<ColumnChange>,
+    pub may_allow_null: bool,
+    pub warnings: Vec<String>,
     pub children: Vec<ChildPlan>,
+}
+
+/// A change to a target's column, which must wait until no older record can come.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ColumnChange {
+    Rename { column: String, to: String },
+    Drop(String),
 }
 
 /// Where a column gets its value.
@@ -73,12 +86,8 @@ impl TablePlan {
 
     /// Returns the table, or fails if the records lack something that a new row needs. An update can do with less.
     pub fn insertable(&self) -> Result<&Table> {
-        let is_unfillable = |column: &&Column| {
-            !column.nullable
-                && !column.has_default
-                && !column.computed
-                && self.columns.iter().all(|own| own.name != column.name)
-        };
+        let is_unfillable =
+            |column: &&Column| column.needs_a_value() && self.columns.iter().all(|own| own.name != column.name);
         self.table.columns.iter().find(is_unfillable).map_or(Ok(&self.table), |column| {
         Err(Error::setup(format!(
             "the column {:?} of {} is NOT NULL and has no default, but the records have no such field; give it a default",

@@ -11,7 +11,7 @@ use super::{exceptions, target};
 use crate::connector::{DecodedRecord, ErrorClass, Result};
 use crate::record::{Field, Schema, Value};
 use crate::sink::settings::SinkConfig;
-use crate::sql::{Session, TableName};
+use crate::sql::{Session, TableName, may_miss_cascades};
 
 const CATALOG_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_PLANS_PER_TOPIC: usize = 200;
@@ -117,7 +117,9 @@ impl Planner {
         let exceptions = exceptions::plan_for(session, &self.config, &root).await?;
         let is_of_a_column = |field: &Field| field.origin.as_ref().is_some_and(|origin| !origin.dialect.is_empty());
         let has_whole_rows = matches!(&record.value, Value::Row(row) if row.schema.fields.iter().any(is_of_a_column));
-        Ok(Some(Arc::new(WritePlan { root, exceptions, has_whole_rows, catalog })))
+        let may_miss = |field: &Field| field.origin.as_ref().is_some_and(|origin| may_miss_cascades(&origin.dialect));
+        let lacks_cascades = matches!(&record.key, Value::Row(row) if row.schema.fields.iter().any(may_miss));
+        Ok(Some(Arc::new(WritePlan { root, exceptions, has_whole_rows, lacks_cascades, catalog })))
     }
 
     /// Drops the plans that a new one has made invalid. It may have altered a table, or created one that a tombstone's

@@ -4,12 +4,11 @@ use futures_util::future::BoxFuture;
 
 use super::keys::{Fields, key_fields};
 use super::plan::{ChildPlan, ColumnSource, TablePlan};
-use super::{opcode, suspension, widening};
+use super::{mirror, opcode, suspension, widening};
 use crate::connector::{DecodedRecord, Error, Fault, Result};
 use crate::log_target;
 use crate::record::{Field, Schema, Value};
 use crate::sink::settings::{Child, InsertMode, SinkConfig};
-use crate::sql::schema::ddl;
 use crate::sql::schema::ddl::TableDefinition;
 use crate::sql::{Column, Session, Table, TableKind, TableRef};
 
@@ -57,20 +56,25 @@ pub async fn plan_for(
         field.name = config.column_for(None, &field.name).to_owned();
     }
     let key_len = fields.len();
-    let value_fields = own_fields(config, &level)
-        .filter(|(_, field)| fields.iter().all(|(_, key)| key.name != field.name))
-        .collect::<Fields>();
-    fields.extend(value_fields);
+    for (source, field) in own_fields(config, &level) {
+        match fields[..key_len].iter_mut().find(|(_, key)| key.name == field.name) {
+            // Only the value's schema has the whole definition.
+            Some((_, key)) if field.definition().is_some() => key.origin = field.origin,
+            Some(_) => {}
+            None => fields.push((source, field)),
+        }
+    }
 
     let name = config.table_of(topic);
     let key: Vec<&str> = fields[..key_len].iter().map(|(_, field)| field.name.as_str()).collect();
-    let table = match session.find(&name).await? {
+    let mut table = match session.find(&name).await? {
         Some(table) => table,
         None if !config.settings.auto_create => return Err(missing_table(&name, "table.name.format")),
         None if schema.is_none() => return Ok(None),
-        None => definition(config, &name, &fields, &key, &[]).ensure(session).await?,
+        None => mirror::enrich(config, definition(config, &name, &fields, &key, &[])).ensure(session).await?,
     };
-    if key.iter().any(|name| table.column(name).is_some_and(|column| column.computed)) {
+    let (mut postponed, mut warnings) = (mirror::follow_names(config, &table, &mut fields), Vec::new());
+    if fields[..key_len].iter().any(|(_, field)| table.column(&field.name).is_some_and(|column| column.computed)) {
         return Err(Error::setup(format!(
             "{} computes a column of the record's key; choose other fields with pk.fields",
             table.name
@@ -79,7 +83,13 @@ pub async fn plan_for(
     if let Some((source, field)) = fields[..key_len].iter().find(|(_, field)| table.column(&field.name).is_none()) {
         return Err(no_column(&table, *source, field, true));
     }
-    let mut plan = plan_table(session, config, &level, table, fields, key_len).await?;
+    if schema.is_some() {
+        table = mirror::free_unfilled_columns(session, config, table, &fields, &mut postponed).await?;
+        warnings = mirror::warnings(config, topic, &fields, &postponed);
+    }
+    let may_allow_null = config.settings.mirror && mirror::is_described(&fields);
+    let plan = plan_table(session, config, &level, table, fields, key_len).await?;
+    let mut plan = TablePlan { postponed, may_allow_null, warnings, ..plan };
     if plan.columns.is_empty() {
         return Err(Error::setup(format!(
             "no field of {topic} is left to write; check fields.include and fields.exclude"
@@ -145,6 +155,9 @@ fn plan_table<'a>(
             has_row_security: traits.has_row_security,
             needs_parents: !config.suspends_constraints(),
             narrower: Vec::new(),
+            postponed: Vec::new(),
+            may_allow_null: false,
+            warnings: Vec::new(),
             children: Vec::new(),
         };
         for (source, field) in fields {
@@ -180,13 +193,7 @@ async fn add_missing_columns(
         if !(matches!(source, ColumnSource::Field(_)) && config.settings.auto_evolve) {
             return Err(no_column(&table, *source, field, false));
         }
-        ddl::add_column(
-            session,
-            &table.name,
-            &config.new_column_name(&field.name),
-            &session.dialect.column_type(field, false),
-        )
-        .await?;
+        mirror::add_column(session, config, &table, field).await?;
         tracing::info!(target: log_target::SUBSCRIPTION_TARGET, table = ?table.name.to_string(), column = ?field.name, "added the column");
     }
     if missing.is_empty() { Ok(table) } else { session.require(&TableRef::from(&table.name), "its name").await }

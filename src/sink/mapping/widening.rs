@@ -1,4 +1,5 @@
 //! Widens a column for `auto.evolve`, once a value has come that only the source's wider column holds.
+//! Under `schema.mirror`, null is such a value too.
 
 use super::change::SinkChange;
 use super::plan::TablePlan;
@@ -6,7 +7,7 @@ use crate::connector::{Fault, Result};
 use crate::log_target;
 use crate::record::{Field, Type};
 use crate::sql::schema::ddl;
-use crate::sql::{Column, ColumnType, Session, TableName, is_about_column};
+use crate::sql::{Column, ColumnType, Session, TableName};
 
 /// Whether the field's type holds all that the column's does, and more.
 pub fn is_narrower(column: &ColumnType, field: &Field) -> bool {
@@ -29,15 +30,21 @@ pub struct Widening<'a> {
     change: &'a SinkChange,
     table: &'a TableName,
     column: &'a Column,
-    field: &'a Field,
+    /// It is `None` if the value was null.
+    field: Option<&'a Field>,
 }
 
 impl<'a> Widening<'a> {
     pub fn for_change(change: &'a SinkChange) -> Option<Self> {
-        let reason = &change.failure.as_ref()?.message;
+        let refusing = change.refusing_column.as_ref()?;
         let mut plans: Vec<&TablePlan> = vec![&change.plan.as_ref()?.root];
         while let Some(plan) = plans.pop() {
-            if let Some((column, field)) = plan.narrower.iter().find(|(column, _)| is_about_column(reason, column)) {
+            if plan.table.name == refusing.table {
+                let column = plan.table.column(&refusing.name)?;
+                let field = match refusing.was_null {
+                    true => plan.may_allow_null.then_some(None)?,
+                    false => Some(&plan.narrower.iter().find(|(narrower, _)| narrower == column)?.1),
+                };
                 return Some(Self { change, table: &plan.table.name, column, field });
             }
             plans.extend(plan.children.iter().map(|child| &child.plan));
@@ -58,7 +65,11 @@ impl<'a> Widening<'a> {
         if let Some(plan) = &change.plan {
             plan.catalog.check(session).await?;
         }
-        if !ddl::widen_column(session, table, column, field).await? {
+        let is_widened = match field {
+            Some(field) => ddl::widen_column(session, table, column, field).await?,
+            None => ddl::allow_null(session, table, column).await?,
+        };
+        if !is_widened {
             return Ok(());
         }
         tracing::info!(target: log_target::SUBSCRIPTION_TARGET, table = ?table.to_string(), column = ?column.name, "widened the column");

@@ -9,7 +9,7 @@ use super::replies::ReplySettings;
 use super::subscription::{Child, Constraints, InsertMode, KeyMode, SinkChildSettings, SubscriptionSettings};
 use crate::config::{Pattern, Reader, Settings};
 use crate::connector::{ErrorTolerance, TopicName};
-use crate::sql::{Database, Identifier, TableRef, cannot_suspend, read_children};
+use crate::sql::{Database, Identifier, TableRef, cannot_mirror, cannot_suspend, read_children};
 
 /// The checked settings of one sink connector.
 #[derive(Clone)]
@@ -45,6 +45,8 @@ impl SinkConfig {
             naming,
         };
         config.check(reader);
+        config.settings.auto_create |= config.settings.mirror;
+        config.settings.auto_evolve |= config.settings.mirror;
         if config.settings.transactions {
             (config.errors.table, config.settings.threads) = (None, Some(NonZeroUsize::MIN));
         }
@@ -65,6 +67,14 @@ impl SinkConfig {
         }
         if self.suspends_constraints() && self.database.dialect.administration().constraint_suspension().is_none() {
             reader.refuse("target.constraints", cannot_suspend(self.database.dialect.product()));
+        }
+        if self.settings.mirror && self.database.dialect.mirroring().is_none() {
+            reader.refuse("schema.mirror", cannot_mirror(self.database.dialect.product()));
+        }
+        for key in ["auto.create", "auto.evolve"].into_iter().filter(|_| self.settings.mirror) {
+            if reader.peek::<bool>(&[""], key) == Some(false) {
+                reader.refuse(key, "schema.mirror=true creates and alters tables; remove one of the two");
+            }
         }
         self.check_transactions(reader);
         // A tombstone does not say which children its row has, and another table's key could match theirs.

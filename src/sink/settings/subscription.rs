@@ -67,6 +67,11 @@ settings! {
         /// Whether to add a column for a field that has none, which otherwise stops the task, and to widen a column for a
         /// value that only the source's wider column holds.
         "auto.evolve" auto_evolve: bool = "false",
+        /// Whether created tables get the NOT NULL, defaults, counters and indexes of a source that has this setting too, and
+        /// renamed columns are followed. It implies `auto.create` and `auto.evolve`.
+        "schema.mirror" mirror: bool = "false",
+        /// Whether a column that such a source has dropped is dropped at the target too. It needs `transactions`.
+        "schema.mirror.drop.columns" drops_columns: bool = "false",
         /// With `suspend`, the target's foreign keys and triggers do not fire for the sink's writes.
         "target.constraints" constraints: Constraints = "enforce",
         /// Whether to commit only whole transactions of a source that has `transactions`, in their order. The sink then has one
@@ -148,6 +153,11 @@ impl SubscriptionSettings {
                 "bulk.insert.size",
                 self.bulk_size.is_some_and(|size| size.get() > self.commit_size.max(1)),
                 "this may be at most batch.commit.size",
+            ),
+            (
+                "schema.mirror.drop.columns",
+                self.drops_columns && !(self.mirror && self.transactions),
+                "this needs schema.mirror=true, and transactions=true to know that no older record is still to come",
             ),
             ("topics.to.tables.mapping", (0..self.mapping.len()).any(twice), "a topic is listed twice"),
         ];

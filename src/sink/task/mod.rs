@@ -16,7 +16,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::advice;
+use super::advice::TargetSurvey;
 use super::dead_letters::{BackgroundReplayer, DeadLetterWriter};
 use super::mapping::change::SinkChange;
 use super::mapping::keys;
@@ -99,7 +99,8 @@ impl SqlSinkTask {
         let layout = sink.layout;
         let (offsets, progress) = OwnedOffsets::take(&mut session, &context.connector, partitions, layout).await?;
         if partitions.iter().any(|assigned| assigned.is_first) {
-            for warning in advice::of_tables(&mut session, config, &sink.host.topics().await?).await? {
+            for warning in TargetSurvey::take(&mut session, config, &sink.host.topics().await?).await?.warnings(config)
+            {
                 sink.report.warn(warning);
             }
         }
@@ -211,7 +212,7 @@ impl SqlSinkTask {
         if !decoded.value.is_null() {
             self.flush().await?;
         }
-        self.planner.learn(&mut self.session, &topic, decoded).await
+        Ok(self.sink.noting_warnings(self.planner.learn(&mut self.session, &topic, decoded).await?))
     }
 
     /// If the column cannot be widened, its records become dead letters, as they would without `auto.evolve`.

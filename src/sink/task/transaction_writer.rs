@@ -43,6 +43,7 @@ impl TransactionWriter {
         mut session: Session,
         offsets: OwnedOffsets,
         progress: &[StoredProgress],
+        rows: DeferringWriter,
     ) -> Result<Self> {
         let floors = Vec::from_iter(progress.iter().map(|partition| partition.floor));
         Ok(Self {
@@ -50,7 +51,7 @@ impl TransactionWriter {
             offsets,
             activity: LaneActivity::of(&mut session).await?,
             session,
-            rows: DeferringWriter::new(sink),
+            rows,
             committed: floors.clone(),
             written: floors,
             last_read: progress.iter().map(|partition| partition.last_read).collect(),

@@ -1,5 +1,6 @@
 //! The sink task for `transactions=true`, which commits only where its source's transactions end.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -7,23 +8,25 @@ use async_trait::async_trait;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
+use super::deferred::DeferringWriter;
 use super::lock_waits;
 use super::refusal::refusal_of;
 use super::transaction_writer::{Piece, TransactionWriter};
 use crate::connector::{
-    AssignedPartition, Error, Fault, RecordFingerprint, Result, SinkBatch, SinkHost, SinkRecord, SinkTask, TaskContext,
-    TopicPartition,
+    AssignedPartition, Error, ErrorClass, Fault, RecordFingerprint, Result, SinkBatch, SinkHost, SinkRecord, SinkTask,
+    TaskContext, TopicPartition,
 };
-use crate::sink::advice;
+use crate::sink::advice::TargetSurvey;
 use crate::sink::dead_letters::store::table::DeadLetterTable;
 use crate::sink::mapping::change::SinkChange;
-use crate::sink::mapping::plan::Planned;
+use crate::sink::mapping::mirror;
+use crate::sink::mapping::plan::{Planned, WritePlan};
 use crate::sink::mapping::planner::Planner;
 use crate::sink::mapping::widening::Widening;
 use crate::sink::offsets::{OwnedOffsets, StoredProgress};
 use crate::sink::settings::SinkConfig;
 use crate::sink::write::context::{PING_INTERVAL, SinkContext};
-use crate::sql::ConnectionPurpose;
+use crate::sql::{ConnectionPurpose, Opcode, TableName};
 
 /// Prepares the next piece while the last one is being written.
 pub struct TransactionalSinkTask {
@@ -31,6 +34,9 @@ pub struct TransactionalSinkTask {
     partitions: Vec<TopicPartition>,
     progress: Vec<StoredProgress>,
     planner: Planner,
+    /// The plans whose tables have columns to rename or to drop, and the tables that have refused that.
+    postponed: BTreeMap<TableName, Arc<WritePlan>>,
+    unalterable: BTreeSet<TableName>,
     /// The writer is either here, or at work in `writing`.
     writer: Option<TransactionWriter>,
     writing: JoinSet<Result<TransactionWriter>>,
@@ -65,17 +71,21 @@ impl TransactionalSinkTask {
                 "with transactions=true no dead letter may be open; replay or discard them first",
             ));
         }
-        for warning in advice::of_tables(&mut session, config, &sink.host.topics().await?).await? {
+        let survey = TargetSurvey::take(&mut session, config, &sink.host.topics().await?).await?;
+        for warning in survey.warnings(config) {
             sink.report.warn(warning);
         }
+        let rows = DeferringWriter::new(&sink, survey.cascades);
         let (writer, mut lock_watcher) =
-            (TransactionWriter::new(&sink, session, offsets, &progress).await?, JoinSet::new());
+            (TransactionWriter::new(&sink, session, offsets, &progress, rows).await?, JoinSet::new());
         lock_watcher.spawn(lock_waits::watch(sink.clone(), vec![writer.activity.clone()]).in_current_span());
         Ok(Self {
             sink,
             partitions: partitions.iter().map(|assigned| assigned.partition.clone()).collect(),
             progress,
             planner: Planner::new(config.clone()),
+            postponed: BTreeMap::new(),
+            unalterable: BTreeSet::new(),
             ordered: writer.committed.clone(),
             committed: writer.committed.clone(),
             writer: Some(writer),
@@ -121,7 +131,34 @@ impl TransactionalSinkTask {
             self.planner.learn(&mut writer.session, &topic, decoded).await?
         };
         self.writer = Some(writer);
-        Ok(planned)
+        Ok(self.sink.noting_warnings(planned))
+    }
+
+    /// Only a table's newest record says what is to be done to it, since a dropped column may have come back.
+    fn note_postponed(&mut self, change: &SinkChange) {
+        let Some((plan, _)) = change.rows().filter(|(_, image)| image.op != Opcode::Delete) else { return };
+        let table = &plan.root.table.name;
+        if plan.root.postponed.is_empty() || self.unalterable.contains(table) {
+            self.postponed.remove(table);
+        } else if self.postponed.get(table).is_none_or(|noted| !Arc::ptr_eq(noted, plan)) {
+            self.postponed.insert(table.clone(), plan.clone());
+        }
+    }
+
+    /// Renames and drops columns, once the records that called for that are committed. The rows arrive without it too.
+    async fn alter_tables(&mut self) -> Result<()> {
+        let mut writer = self.take_writer().await?;
+        for (table, plan) in std::mem::take(&mut self.postponed) {
+            match mirror::carry_out(&mut writer.session, &plan.root).await {
+                Err(error) if error.class() != ErrorClass::Transient => {
+                    self.sink.report.warn(format!("{error}; do that by hand"));
+                    self.unalterable.insert(table);
+                }
+                outcome => outcome?,
+            }
+        }
+        (self.planner, self.writer) = (Planner::new(self.sink.config.clone()), Some(writer));
+        Ok(())
     }
 
     /// Returns the error that ends this task, which is a transient one if the column has been widened.
@@ -162,6 +199,7 @@ impl SinkTask for TransactionalSinkTask {
                 if let Some(widening) = Widening::for_change(&change) {
                     return Err(self.widen(&change, widening).await);
                 }
+                self.note_postponed(&change);
                 self.pending.push(change);
             }
         }
@@ -172,7 +210,8 @@ impl SinkTask for TransactionalSinkTask {
             Some(_) if self.uncommitted == 0 && positions == self.ordered => Ok(()),
             Some(end) => {
                 (self.uncommitted, self.ordered) = (0, positions.clone());
-                self.write(positions, Some(end.last_read)).await
+                self.write(positions, Some(end.last_read)).await?;
+                if self.postponed.is_empty() { Ok(()) } else { self.alter_tables().await }
             }
             None if is_full => self.write(positions, None).await,
             None => Ok(()),

@@ -10,6 +10,7 @@ use super::replies::{Replies, ReplyRow};
 use crate::connector::{Result, SinkHost, TaskContext, TaskReporter};
 use crate::sink::mapping::change::SinkChange;
 use crate::sink::mapping::key_hash::KeyHasher;
+use crate::sink::mapping::plan::Planned;
 use crate::sink::offsets::Layout;
 use crate::sink::settings::SinkConfig;
 use crate::sql::{ConnectionPurpose, Session};
@@ -48,6 +49,14 @@ impl SinkContext {
             procedure: PreCommitProcedure::open(session, config).await?,
             host,
         }))
+    }
+
+    /// Shows the warnings of a plan that has just been made, and returns it.
+    pub fn noting_warnings(&self, planned: Planned) -> Planned {
+        for warning in planned.iter().flatten().flat_map(|plan| &plan.root.warnings) {
+            self.report.warn(warning.clone());
+        }
+        planned
     }
 
     pub async fn connect(&self) -> Result<Session> {

@@ -1,10 +1,11 @@
-//! Helps with keys that block each other in a cycle: a swapped unique value, or children that changed places.
+//! Helps with keys that block each other in a cycle: a swapped unique value, children that changed places, or rows that
+//! refer to each other.
 //!
 //! No order of single records gets through, so the newest waiting state of all of them is applied in one transaction.
 
 use std::collections::{HashMap, HashSet};
 
-use super::apply::{PlannedRow, release};
+use super::apply::{PlannedRow, insert_without_references, release, release_all_values};
 use super::commit::CommitError;
 use super::footprint::{WriteFootprint, covers};
 use super::outcome::RecordOutcome;
@@ -51,7 +52,7 @@ pub async fn release_all(
         firsts.filter_map(|(index, change)| Some((index, change.rows()?))).unzip();
     session.savepoint(false).await?;
     let error = match release(session, &entries).await {
-        Ok(()) => return Ok(()),
+        Ok(()) => return insert_without_references(session, &entries).await.map_err(CommitError::Other),
         Err(error) if error.class() == ErrorClass::Transient => return Err(CommitError::Other(error)),
         Err(error) => error,
     };
@@ -65,6 +66,18 @@ pub async fn release_all(
         }
     }
     Err(CommitError::Rows(error, if suspects.is_empty() { indexes } else { suspects }))
+}
+
+/// Takes their unique values from rows that are about to be deleted, where the target allows that.
+pub async fn release_deleted(session: &mut Session, deletes: &[SinkChange]) -> Result<()> {
+    if deletes.is_empty() {
+        return Ok(());
+    }
+    session.savepoint(true).await?;
+    match release_all_values(session, &Vec::from_iter(deletes.iter().filter_map(SinkChange::rows))).await {
+        Err(error) if error.class() == ErrorClass::Record => session.rollback_to_savepoint().await,
+        outcome => outcome,
+    }
 }
 
 /// Fails unless every change was written. A row that was released and then not written would be left with a spare

@@ -22,6 +22,7 @@ use crate::source::table::config::settings::{CaptureMethod, PublicationSettings}
 use crate::source::table::config::source_config::TableSourceConfig;
 use crate::source::table::feed::{ChangeFeed, FeedStanding, RefusedChange};
 use crate::source::table::hidden;
+use crate::source::table::record_builder::CapturedChange;
 use crate::source::table::tracking::catalog_watch::CatalogWatch;
 use crate::sql::{LogCapture, LogEvent, LogSpec, LogStream, LoggedTransaction, RowId, Session, TableName, retype};
 
@@ -193,7 +194,9 @@ impl LogFeed {
                     .map(|(value, column)| retype(value.into_value().unwrap_or_default(), &column.kind.ty));
                 let mut values = Vec::from_iter(typed);
                 values.resize(identity.len(), Value::Null);
-                self.queue.push(table, follower.refer_to(values, id));
+                // Either the row meets the filter, or a target has its key already.
+                let change = CapturedChange { is_selected: true, ..follower.refer_to(values, id) };
+                self.queue.push(table, Pending::Reference(change));
             }
         }
         self.queue.end_repair(key, &self.published);

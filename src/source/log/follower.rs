@@ -9,7 +9,7 @@ use super::state::TableState;
 use crate::kafka::TopicRouter;
 use crate::record::{Commit, Op, Value};
 use crate::source::table::backfill::Backfill;
-use crate::source::table::record_builder::{CapturedChange, LogDetails, RecordBuilder};
+use crate::source::table::record_builder::{CapturedChange, ChangeDetails, RecordBuilder};
 use crate::source::table::reference::Referred;
 use crate::sql::{Dialect, LoggedTransaction, RowChange, RowId, RowImage, RowLayout};
 
@@ -47,7 +47,7 @@ pub struct Follower {
     /// On the way to triggers, the offset from which those have the table's changes.
     pub cut: Option<u64>,
     reading: Option<RowReading>,
-    /// The identities whose rows have been read ahead of the log, or `None` if any may have been.
+    /// The addresses whose rows have been read ahead of the log, or `None` if any may have been.
     referenced: Option<HashSet<Vec<String>>>,
 }
 
@@ -57,6 +57,9 @@ fn identity_text<'a>(values: impl Iterator<Item = &'a Value>) -> Vec<String> {
 
 impl Follower {
     pub fn new(dialect: &dyn Dialect, captured: LogTable, state: TableState, offset: u64) -> Self {
+        if let Some(mirror) = &captured.mirror {
+            mirror.remember(&state.columns);
+        }
         let mut follower = Self {
             name: captured.table.name.to_string(),
             router: captured.router.clone(),
@@ -119,13 +122,11 @@ impl Follower {
     /// Hands out what to publish of a change of the last layout.
     pub fn read(&mut self, mut change: RowChange, id: RowId, commit: Commit, mut emit: impl FnMut(Pending)) {
         let Some(reading) = &self.reading else { return };
-        let mut old_row = None;
-        if self.captured.compat.is_some() {
-            old_row = reading.old_row(&change);
-            // A backfill leaves out a row that has been published meanwhile, so that record must be whole.
-            if self.backfill.is_none() {
-                reading.mark_unavailable(&mut change);
-            }
+        let keeps_old_rows = self.captured.compat.is_some() || self.captured.settings().before_images;
+        let mut old_row = if keeps_old_rows { reading.old_row(&change) } else { None };
+        // A backfill leaves out a row that has been published meanwhile, so that record must be whole.
+        if self.captured.compat.is_some() && self.backfill.is_none() {
+            reading.mark_unavailable(&mut change);
         }
         let is_referenced = |image: &RowImage, identity: &[usize]| match &self.referenced {
             Some(keys) => {
@@ -141,12 +142,13 @@ impl Follower {
             emit(match part {
                 Part::Row(op, values) => {
                     let before = old_row.take().filter(|_| op == Op::Update);
-                    let details =
-                        self.notes_commits.then(|| Box::new(LogDetails { commit, before, is_truncation: false }));
+                    let commit = self.notes_commits.then_some(commit);
+                    let details = (commit.is_some() || before.is_some())
+                        .then(|| Box::new(ChangeDetails { commit, before, is_truncation: false }));
                     let change = CapturedChange { id: Some(id), details, ..CapturedChange::new(op, values) };
                     Pending::Row(record_builder.clone(), change)
                 }
-                Part::Reference(identity) => self.refer_to(identity, id),
+                Part::Reference(identity) => Pending::Reference(self.refer_to(identity, id)),
                 Part::Lost => Pending::Gap(TOO_LITTLE),
             });
         }
@@ -156,7 +158,7 @@ impl Follower {
     pub fn truncation(&self, id: RowId, commit: Commit) -> Option<Pending> {
         self.captured.compat.as_ref().filter(|compat| compat.publishes_truncations())?;
         let record_builder = self.referred.record_builder.clone();
-        let details = Some(Box::new(LogDetails { commit, before: None, is_truncation: true }));
+        let details = Some(Box::new(ChangeDetails { commit: Some(commit), before: None, is_truncation: true }));
         let change = CapturedChange::new(Op::Delete, Value::nulls(record_builder.width));
         Some(Pending::Row(record_builder, CapturedChange { id: Some(id), details, ..change }))
     }
@@ -183,12 +185,12 @@ impl Follower {
 
     /// The row that is read for a reference may be newer than changes that are still to come in the log. So those become
     /// references too, until the log has caught up with the read.
-    pub fn refer_to(&mut self, identity: Vec<Value>, id: RowId) -> Pending {
+    pub fn refer_to(&mut self, identity: Vec<Value>, id: RowId) -> CapturedChange {
         if let Some(keys) = self.referenced.as_mut().filter(|_| !self.captured.by_reference) {
-            keys.insert(identity_text(identity.iter()));
+            keys.insert(identity_text(identity.iter().take(self.captured.address().len())));
         }
         self.referenced.take_if(|keys| keys.len() > MAX_REFERENCED_KEYS);
-        Pending::Reference(CapturedChange { id: Some(id), ..CapturedChange::new(Op::Upsert, identity) })
+        CapturedChange { id: Some(id), ..CapturedChange::new(Op::Upsert, identity) }
     }
 
     /// Forgets what the log has passed. Nothing may be pending.

@@ -16,6 +16,8 @@ use crate::source::table::config::compat::Predecessor;
 use crate::source::table::config::settings::CaptureMethod;
 use crate::source::table::config::source_config::TableSourceConfig;
 use crate::source::table::hidden;
+use crate::source::table::hidden::filter::FILTER_CHANGED;
+use crate::source::table::selection::parents_first;
 use crate::source::table::tracking::catalog_watch::CatalogWatch;
 use crate::source::table::tracking::continuity::{self, differ};
 use crate::source::table::tracking::fields;
@@ -73,7 +75,7 @@ pub async fn install(
     // The catalog must not have changed while the tables were described.
     let mut before = None;
     let (tables, catalog) = loop {
-        let tables = selection::select(session, config).await?;
+        let tables = parents_first(selection::select(session, config).await?);
         let involved = tables.iter().flat_map(|table| table.involved()).collect();
         let catalog = CatalogWatch::start(session, config, involved).await?;
         if before.replace(catalog.fingerprint().to_owned()).as_deref() == Some(catalog.fingerprint()) {
@@ -162,6 +164,10 @@ impl Installed {
                 (state.covered, state.references_until) = (None, 0);
             }
             (state.capture, state.identities) = (self.capture.id.clone(), now);
+            let filter = std::mem::replace(&mut state.filter, captured.filter_text().to_owned());
+            if filter != state.filter && !is_new {
+                causes.push(FILTER_CHANGED.to_owned());
+            }
             let has_gap = !causes.is_empty();
             causes.extend(follow_config(captured, context, &mut state, has_gap)?);
             match self.first_backfill {
@@ -256,7 +262,9 @@ fn follow_config(
     let key = Vec::from_iter(captured.key.iter().map(|column| column.name.clone()));
     let has_new_key = std::mem::replace(&mut state.key, key) != state.key;
     let destination = std::mem::replace(&mut state.destination, fields::destination(captured, context));
+    let is_filled_by_mirror = captured.mirror.as_ref().is_some_and(|mirror| mirror.follow(&mut state.columns));
     let everything = has_gap
+        || is_filled_by_mirror
         || has_regained
         || has_new_key
         || differ(&destination, &state.destination)

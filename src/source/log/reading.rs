@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::selection::LogTable;
 use crate::record::{Op, Type, Value, unavailable};
 use crate::source::table::hidden;
+use crate::source::table::hidden::filter::PlacedFilter;
 use crate::source::table::record_builder::RecordBuilder;
 use crate::sql::{Cell, Column, Dialect, RowChange, RowImage, RowLayout};
 
@@ -14,8 +15,10 @@ pub struct RowReading {
     pub record_builder: Arc<RecordBuilder>,
     /// The places of the columns that `record_builder` has.
     places: Vec<usize>,
-    /// The places of the key, and of the columns that choose the topic, unless the layout lacks one.
+    /// The places of the table's identity, unless the layout lacks one. The first `address_len` are those of its address.
     identity: Option<Vec<usize>>,
+    address_len: usize,
+    filter: Option<PlacedFilter>,
     update_columns: Vec<Option<usize>>,
     source_mark: Option<usize>,
     /// Whether the layout cannot give a whole row that may be published.
@@ -99,6 +102,11 @@ impl RowReading {
                 false => Arc::new(RecordBuilder::of_columns(dialect, captured, &columns)),
             },
             identity: captured.identity().iter().map(|column| place_of(&layout, column)).collect(),
+            address_len: captured.address().len(),
+            filter: captured
+                .filter
+                .as_ref()
+                .map(|filter| filter.place(layout.columns.iter().map(|one| one.name.as_str()))),
             update_columns: captured.update_columns().iter().map(|column| place_of(&layout, column)).collect(),
             source_mark: captured.source_mark().and_then(|column| place_of(&layout, &column)),
             lacks_rows: captured.by_reference || may_show_hidden || lacks_generated,
@@ -126,7 +134,7 @@ impl RowReading {
     }
 
     /// Returns what to publish of a change. `is_referenced` says whether a row has been read from the table that may be
-    /// newer than this change of its identity.
+    /// newer than this change of its address.
     pub fn read(
         &self,
         captured: &LogTable,
@@ -143,9 +151,12 @@ impl RowReading {
             (Some(old), None) if events.delete => [part(Op::Delete, old, captured.has_loose_key), None],
             (Some(old), Some(new)) if events.update && (is_marked(&old) || !is_marked(&new)) => {
                 let is_unchanged = |place: &usize| is_same(&old[*place], &new[*place]);
-                if !self.identity.iter().flatten().all(is_unchanged) {
+                let has_same_identity = self.identity.iter().flatten().all(is_unchanged);
+                let has_same_address = self.identity.iter().flatten().take(self.address_len).all(is_unchanged);
+                if !(has_same_identity || has_same_address && self.selects(&old) && self.selects(&new)) {
                     [part(Op::Delete, old, captured.has_loose_key), part(Op::Insert, new, captured.has_loose_key)]
-                } else if !self.update_columns.is_empty()
+                } else if has_same_identity
+                    && !self.update_columns.is_empty()
                     && self.update_columns.iter().all(|place| place.as_ref().is_some_and(is_unchanged))
                 {
                     [None, None]
@@ -155,6 +166,12 @@ impl RowReading {
             }
             _ => [None, None],
         }
+    }
+
+    fn selects(&self, image: &RowImage) -> bool {
+        let is_known = self.identity.iter().flatten().all(|place| image[*place].known().is_some());
+        let value_at = |place: usize| image[place].known().unwrap_or(&Value::Null);
+        is_known && self.filter.as_ref().is_none_or(|filter| filter.selects(value_at))
     }
 
     fn part(
@@ -173,7 +190,9 @@ impl RowReading {
         if captured.key.is_empty() && !is_whole {
             return Part::Lost;
         }
-        if !captured.key.is_empty() && (!is_whole || is_doubtful || is_referenced(&image, identity)) {
+        if !captured.key.is_empty()
+            && (!is_whole || is_doubtful || is_referenced(&image, &identity[..self.address_len]))
+        {
             return values_at(&image, identity).map_or(Part::Lost, Part::Reference);
         }
         let take = |place: &usize| match std::mem::replace(&mut image[*place], Cell::Unknown) {

@@ -11,6 +11,7 @@ use crate::source::table::backfill_progress::{BackfillOrder, BackfillProgress, F
 use crate::source::table::hidden::SeenColumns;
 use crate::source::table::selection::CapturedTable;
 use crate::source::table::shard::Buckets;
+use crate::source::table::tracking::mirror::ColumnHistory;
 use crate::sql::{LogPosition, LogSnapshot, TableIdentity};
 
 const VERSION: FormatVersion = FormatVersion(2);
@@ -44,6 +45,10 @@ pub struct TableState {
     pub former_fields: BTreeSet<FieldPath>,
     pub seen_columns: SeenColumns,
     pub destination: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub filter: String,
+    #[serde(skip_serializing_if = "ColumnHistory::is_empty")]
+    pub columns: ColumnHistory,
     pub backfill: BackfillOrder,
     pub progress: Vec<BackfillProgress>,
     /// The id of the last backfill that a user has asked for, and that has been taken up.

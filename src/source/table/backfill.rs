@@ -87,7 +87,8 @@ impl Backfill {
             rows::decode_value(session, &mut values, &captured.columns)?;
             let change = CapturedChange::new(Op::Read, values);
             changes.push(CapturedChange {
-                is_silent: !progress.buckets.holds(self.record_builder.key_of(&change)),
+                is_silent: !progress.buckets.holds(self.record_builder.key_of(&change))
+                    || !self.record_builder.selects(&change.values),
                 ..change
             });
         }

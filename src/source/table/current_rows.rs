@@ -7,7 +7,9 @@ use async_trait::async_trait;
 use super::backfill::reading_order;
 use super::capture::TableCapture;
 use super::children::ChildTable;
+use super::hidden::masks::Masks;
 use super::record_builder::{CapturedChange, RecordBuilder};
+use super::reference::Referred;
 use super::selection::CapturedTable;
 use crate::connector::{
     BarrierProgress, ComparisonRules, CounterUsage, Error, Result, RowKey, SourceCounter, SourceRows,
@@ -17,7 +19,7 @@ use crate::record::{Op, Record, Type, Value, parse_decimal};
 use crate::sql::statement::rows::{Matching, slices};
 use crate::sql::statement::scan;
 use crate::sql::statement::scan::{CHUNK_BYTES, Scan};
-use crate::sql::{Column, Database, Session, coerce_for_join};
+use crate::sql::{Column, Database, Session, Table, coerce_for_join};
 
 /// Reads a table's rows for a verification, in chunks or by key, and has the capture publish keys again for a repair.
 pub struct CurrentRows<C: TableCapture> {
@@ -28,6 +30,7 @@ pub struct CurrentRows<C: TableCapture> {
     installed: C::Installed,
     why_not_repairable: Option<&'static str>,
     record_builder: RecordBuilder,
+    identities: Referred,
     router: TopicRouter,
     /// The key's columns, as the table or view that is read has them.
     key: Vec<Column>,
@@ -54,6 +57,7 @@ impl<C: TableCapture> CurrentRows<C> {
         scan::require_whole_keys(&mut session, &captured.read_from, &named).await?;
         let (router, scan) = (captured.router.clone(), Scan::new(order));
         Ok(Self {
+            identities: Referred::of_identities(session.dialect, &captured),
             database,
             session,
             captured,
@@ -73,21 +77,21 @@ impl<C: TableCapture> CurrentRows<C> {
         key.iter().zip(&self.key).map(|(value, column)| coerce_for_join(self.session.dialect, value, column)).collect()
     }
 
-    /// Returns the row of each key, or only the row's key unless `is_whole`. Large rows cut the result to the first
+    /// Returns the row of each key, or only the row's identity unless `is_whole`. Large rows cut the result to the first
     /// keys.
     async fn look_up(&mut self, keys: &[RowKey], is_whole: bool) -> Result<Vec<Option<Vec<Value>>>> {
         let tuples: Vec<RowKey> = keys.iter().map(|key| self.fitted(key)).collect();
-        let (columns, places, budget) = match is_whole {
-            true => (&self.captured.columns, self.record_builder.key_places.clone(), CHUNK_BYTES),
-            false => (&self.key, (0..self.key.len()).collect(), usize::MAX),
+        let (columns, builder, budget) = match is_whole {
+            true => (&self.captured.columns, &self.record_builder, CHUNK_BYTES),
+            false => (&self.identities.columns, &*self.identities.record_builder, usize::MAX),
         };
         let read = Matching { budget, ..Matching::all(&self.captured.read_from, &self.key, columns) };
         let found = scan::select_tolerantly(&mut self.session, read, &slices(&tuples)).await?;
         let mut rows = vec![None; found.rows.last().filter(|_| found.cut).map_or(keys.len(), |(last, _)| last + 1)];
         for (index, row) in found.rows {
             // A collation may find `a1` for `A1`, which is another record's key.
-            let own: RowKey = places.iter().map(|place| row[*place].clone()).collect();
-            if self.identity(&own) == self.identity(&keys[index]) {
+            let own: RowKey = builder.key_places.iter().map(|place| row[*place].clone()).collect();
+            if self.identity(&own) == self.identity(&keys[index]) && builder.selects(&row) {
                 rows[index] = Some(row);
             }
         }
@@ -102,7 +106,7 @@ impl<C: TableCapture> CurrentRows<C> {
             let typed = self.session.dialect.decode_value(fitted, &column.kind).ok().filter(|typed| !typed.is_null());
             values[*place] = typed.unwrap_or_else(|| Value::verbatim(Value::Null, given.plain().clone()));
         }
-        CapturedChange::new(Op::Delete, values)
+        CapturedChange::unfiltered(Op::Delete, values)
     }
 
     /// Makes the records of `changes`. If their children are large, it makes those of the first changes only.
@@ -126,8 +130,10 @@ impl<C: TableCapture> SourceRows for CurrentRows<C> {
     }
 
     fn blank_deletion(&mut self) -> Option<Record> {
-        self.record_builder
-            .record(&mut self.router, CapturedChange::new(Op::Delete, vec![Value::Null; self.record_builder.width]))
+        self.record_builder.record(
+            &mut self.router,
+            CapturedChange::unfiltered(Op::Delete, vec![Value::Null; self.record_builder.width]),
+        )
     }
 
     fn identity(&self, key: &[Value]) -> Option<Vec<u8>> {
@@ -146,14 +152,27 @@ impl<C: TableCapture> SourceRows for CurrentRows<C> {
     }
 
     async fn count(&mut self) -> Option<u64> {
+        if self.captured.filter.is_some() {
+            return None;
+        }
         self.database.count_quickly(&self.captured.read_from).await
     }
 
     async fn next_rows(&mut self) -> Result<Vec<Record>> {
-        let rows = self.scan.next(&mut self.session, &self.captured.read_from, &self.captured.columns).await?;
-        let records = self.records(rows.into_iter().map(|row| CapturedChange::new(Op::Read, row)).collect()).await?;
-        self.scan.keep_only(records.len());
-        Ok(records)
+        loop {
+            let rows = self.scan.next(&mut self.session, &self.captured.read_from, &self.captured.columns).await?;
+            let is_end = rows.is_empty();
+            let selected = rows.into_iter().enumerate().filter(|(_, row)| self.record_builder.selects(row));
+            let (places, changes): (Vec<_>, Vec<_>) =
+                selected.map(|(place, row)| (place, CapturedChange::new(Op::Read, row))).unzip();
+            let records = self.records(changes).await?;
+            if let Some(first_left_out) = places.get(records.len()) {
+                self.scan.keep_only(*first_left_out);
+            }
+            if is_end || !records.is_empty() {
+                return Ok(records);
+            }
+        }
     }
 
     async fn has(&mut self, keys: &[RowKey]) -> Result<Vec<bool>> {
@@ -167,11 +186,17 @@ impl<C: TableCapture> SourceRows for CurrentRows<C> {
         self.records(changes.collect()).await
     }
 
-    fn hides_columns(&self) -> bool {
-        let is_published = |name: &str| self.captured.columns.iter().any(|column| column.name == name);
-        let is_hidden =
-            |column: &Column| self.captured.masks.has(&column.name) || !column.computed && !is_published(&column.name);
-        self.captured.table.columns.iter().any(is_hidden)
+    fn withholds_data(&self) -> bool {
+        let hides = |table: &Table, published: &[Column], masks: &Masks| {
+            let is_left_out = |name: &str| published.iter().all(|column| column.name != name);
+            table.columns.iter().any(|column| masks.has(&column.name) || !column.computed && is_left_out(&column.name))
+        };
+        let CapturedTable { table, columns, masks, filter, .. } = &*self.captured;
+        let mut withholds = filter.is_some() || hides(table, columns, masks);
+        ChildTable::walk(self.captured.published_children(), &mut |child| {
+            withholds |= hides(&child.table, &child.columns, &child.masks);
+        });
+        withholds
     }
 
     async fn counters(&mut self) -> Result<Option<Vec<SourceCounter>>> {

@@ -25,8 +25,10 @@ pub struct PublishedTable<C> {
 /// Returns the record of an insert of nulls, which shows the table's schemas.
 pub fn blank_record(dialect: &dyn Dialect, captured: &CapturedTable) -> Option<Record> {
     let record_builder = RecordBuilder::of_columns(dialect, captured, &captured.columns);
-    record_builder
-        .record(&mut captured.router.clone(), CapturedChange::new(Op::Insert, vec![Value::Null; record_builder.width]))
+    record_builder.record(
+        &mut captured.router.clone(),
+        CapturedChange::unfiltered(Op::Insert, vec![Value::Null; record_builder.width]),
+    )
 }
 
 impl<C: TableCapture> PublishedTable<C> {

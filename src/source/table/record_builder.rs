@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::children::{self, ChildTable};
 use super::config::settings::{RecordLayout, UpdateMode};
+use super::hidden::filter::PlacedFilter;
 use super::hidden::masks::PlacedMasks;
 use super::selection::CapturedTable;
+use super::tracking::mirror;
 use crate::connector::Result;
 use crate::kafka::TopicRouter;
 use crate::record::envelope::{self, Envelope};
@@ -23,13 +25,15 @@ pub struct CapturedChange {
     pub subject: Option<String>,
     /// A silent change is acknowledged like the others, but makes no record.
     pub is_silent: bool,
-    pub details: Option<Box<LogDetails>>,
+    /// Whether the filter is known to let the change's key leave, so that its values need not show that.
+    pub is_selected: bool,
+    pub details: Option<Box<ChangeDetails>>,
 }
 
-/// What the log has of a change besides its row, for `transactions` and for a source that stands in for another product's.
-#[derive(Clone, Debug)]
-pub struct LogDetails {
-    pub commit: Commit,
+/// What a capture knows of a change besides its row. Few changes need it.
+#[derive(Clone, Debug, Default)]
+pub struct ChangeDetails {
+    pub commit: Option<Commit>,
     /// The old row of an update.
     pub before: Option<Vec<Value>>,
     /// Whether this delete stands for all the table's rows.
@@ -38,7 +42,16 @@ pub struct LogDetails {
 
 impl CapturedChange {
     pub fn new(op: Op, values: Vec<Value>) -> Self {
-        Self { op, values, id: None, subject: None, is_silent: false, details: None }
+        Self { op, values, id: None, subject: None, is_silent: false, is_selected: false, details: None }
+    }
+
+    /// Makes a change whose record only shows a schema or is compared, and is not published.
+    pub fn unfiltered(op: Op, values: Vec<Value>) -> Self {
+        Self { is_selected: true, ..Self::new(op, values) }
+    }
+
+    pub fn set_old_row(&mut self, values: Vec<Value>) {
+        self.details.get_or_insert_default().before = Some(values);
     }
 
     pub fn has_row(&self) -> bool {
@@ -58,6 +71,7 @@ pub struct RecordBuilder {
     pub width: usize,
     sends_upserts: bool,
     masks: PlacedMasks,
+    filter: Option<PlacedFilter>,
 }
 
 impl RecordBuilder {
@@ -73,8 +87,11 @@ impl RecordBuilder {
         };
         let mut fields: Vec<Field> = columns.iter().enumerate().map(field).collect();
         let masks = captured.masks.place(&mut fields);
+        if let Some(mirror) = &captured.mirror {
+            mirror.describe(&mut fields);
+        }
         fields.extend(captured.published_children().iter().map(ChildTable::field));
-        let key_fields = key_places.iter().map(|place| fields[*place].clone()).collect();
+        let key_fields = key_places.iter().map(|place| mirror::for_key(&fields[*place])).collect();
         let table = &captured.table.name;
         let schema = |side: &str, fields| Arc::new(Schema { name: format!("{table}.{side}"), fields });
         let row_schema = schema("Value", fields);
@@ -92,6 +109,7 @@ impl RecordBuilder {
             width: columns.len(),
             sends_upserts: captured.settings().update_mode == UpdateMode::Upsert,
             masks,
+            filter: captured.filter.as_ref().map(|filter| filter.place(columns.iter().map(|(name, _)| *name))),
         }
     }
 
@@ -117,6 +135,16 @@ impl RecordBuilder {
 
     pub fn route_of<'a>(&self, values: &'a [Value]) -> impl Iterator<Item = &'a Value> {
         self.route_places.iter().map(|place| place.map_or(&Value::Null, |place| &values[place]))
+    }
+
+    /// Returns the places of the filter's columns, or `None` if the rows lack one.
+    pub fn filter_places(&self) -> Option<&[usize]> {
+        self.filter.as_ref().map_or(Some(&[]), |filter| filter.places.as_deref())
+    }
+
+    /// Whether the setting `where` lets a row with these values leave.
+    pub fn selects(&self, values: &[Value]) -> bool {
+        self.filter.as_ref().is_none_or(|filter| filter.selects(|place| &values[place]))
     }
 
     /// Returns the key and the values that choose the topic, as text that is the same whatever their columns' types.
@@ -150,9 +178,9 @@ impl RecordBuilder {
     pub fn record(
         &self,
         router: &mut TopicRouter,
-        CapturedChange { op, mut values, id, subject, is_silent, details }: CapturedChange,
+        CapturedChange { op, mut values, id, subject, is_silent, is_selected, details }: CapturedChange,
     ) -> Option<Record> {
-        if is_silent {
+        if is_silent || !is_selected && !self.selects(&values) {
             return None;
         }
         let op = if op == Op::Update && self.sends_upserts { Op::Upsert } else { op };
@@ -169,10 +197,12 @@ impl RecordBuilder {
             None if op == Op::Delete => Value::Null,
             None => row,
         };
-        let (position, commit) = (id.map(|id| (id.sequence, id.transaction)), details.as_ref().map(|all| all.commit));
+        let (position, commit) =
+            (id.map(|id| (id.sequence, id.transaction)), details.as_ref().and_then(|all| all.commit));
         match details.map(|details| *details) {
-            Some(LogDetails { is_truncation: true, .. }) => envelope::set_truncated(&mut value),
-            Some(LogDetails { before: Some(mut values), .. }) => {
+            Some(ChangeDetails { is_truncation: true, .. }) => envelope::set_truncated(&mut value),
+            Some(ChangeDetails { before: Some(mut values), .. }) => {
+                values.resize(self.row_schema.fields.len(), Value::Null);
                 self.masks.apply(&mut values);
                 envelope::set_before(&mut value, Value::Row(Row { schema: self.row_schema.clone(), values }));
             }

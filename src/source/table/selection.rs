@@ -11,7 +11,9 @@ use super::children::ChildTable;
 use super::config::compat::CompatSelection;
 use super::config::settings::{CapturedEvent, PublicationSettings, TableConfig, TableSettings};
 use super::config::source_config::TableSourceConfig;
+use super::hidden::filter::Filter;
 use super::hidden::masks::Masks;
+use super::tracking::mirror::Mirror;
 use super::wildcards::{self, is_excluded, refers_to};
 use crate::connector::{Error, Result, TaskContext};
 use crate::kafka::TopicRouter;
@@ -34,6 +36,10 @@ pub struct CapturedTable {
     pub route: Vec<Column>,
     pub children: Vec<ChildTable>,
     pub masks: Masks,
+    pub filter: Option<Filter>,
+    pub mirror: Option<Mirror>,
+    /// The other tables that its foreign keys lead to.
+    pub parents: Vec<TableName>,
     /// Without load balancing, the task that publishes the table is this number modulo the count of tasks.
     pub assignment: usize,
     pub compat: Option<Arc<dyn CompatSelection>>,
@@ -66,15 +72,21 @@ impl CapturedTable {
         self.table.column(ADB_SOURCE).filter(|_| self.settings().loop_detection).cloned()
     }
 
-    /// Returns the key, and the other columns that choose the topic.
+    /// Returns the columns that say where a row's records go: the key, and the others that choose the topic.
+    pub fn address(&self) -> Vec<Column> {
+        distinct(self.key.iter().chain(&self.route))
+    }
+
+    /// Returns the address, and after it the other columns of the filter. Even a delete or a reference has these.
     pub fn identity(&self) -> Vec<Column> {
-        let mut identity = Vec::new();
-        for column in self.key.iter().chain(&self.route) {
-            if !identity.contains(column) {
-                identity.push(column.clone());
-            }
-        }
-        identity
+        let of_filter =
+            self.filter.iter().flat_map(Filter::columns).filter_map(|column| self.table.column(&column.name));
+        distinct(self.key.iter().chain(&self.route).chain(of_filter))
+    }
+
+    /// Returns the setting `where`, which is empty if all rows are published.
+    pub fn filter_text(&self) -> &str {
+        self.settings().filter.as_deref().unwrap_or_default()
     }
 
     /// Whether this task publishes the table, or a share of its keys.
@@ -98,7 +110,8 @@ impl CapturedTable {
             "{} has no key, so only its inserts are published; updates and deletes need key.columns",
             self.table.name
         );
-        (self.key.is_empty() && self.compat.is_none()).then_some(advice)
+        let of_filter = || self.filter.as_ref()?.advice(&self.table.name);
+        (self.key.is_empty() && self.compat.is_none()).then_some(advice).or_else(of_filter)
     }
 
     /// Whether a column of this name is published, where a row has one.
@@ -107,6 +120,32 @@ impl CapturedTable {
         self.columns.iter().any(|column| column.name == name)
             || is_selected && is_listed(self.settings(), name) && !is_reserved(name)
     }
+}
+
+fn distinct<'a>(columns: impl Iterator<Item = &'a Column>) -> Vec<Column> {
+    let mut distinct = Vec::new();
+    for column in columns {
+        if !distinct.contains(column) {
+            distinct.push(column.clone());
+        }
+    }
+    distinct
+}
+
+/// Puts each table after those that its foreign keys lead to, as far as cycles allow, and otherwise keeps the order.
+pub fn parents_first<T: Deref<Target = CapturedTable>>(tables: Vec<T>) -> Vec<T> {
+    let places: HashMap<TableName, usize> = tables.iter().map(|one| one.table.name.clone()).zip(0..).collect();
+    let (mut waiting, mut ordered) = (Vec::from_iter(tables.into_iter().map(Some)), Vec::new());
+    for first in 0..waiting.len() {
+        let mut path = Vec::from_iter(waiting[first].take());
+        while let Some(last) = path.last() {
+            match last.parents.iter().find_map(|parent| waiting[*places.get(parent)?].take()) {
+                Some(parent) => path.push(parent),
+                None => ordered.extend(path.pop()),
+            }
+        }
+    }
+    ordered
 }
 
 fn is_listed(settings: &TableSettings, name: &str) -> bool {
@@ -242,6 +281,15 @@ pub async fn resolve(
         .collect();
     check_columns(&read_from, settings, &columns, &needed)?;
     let masks = Masks::new(&table.name, &settings.masks, settings.mask_key.as_ref(), needed.into_iter())?;
+    let filter =
+        settings.filter.as_ref().map(|text| Filter::parse(session.dialect, &table.name, text, &columns, &masks));
+    let filter = filter.transpose()?;
+    for column in filter.iter().flat_map(Filter::columns) {
+        check_referred(&table, &read_from, [table.require(&Identifier::bare(&column.name), "where")?])?;
+    }
+    let mirror = if settings.mirror { Some(Mirror::read(session, &read_from, &columns, &masks).await?) } else { None };
+    let foreign_keys = session.dialect.administration().all_foreign_keys(session, &table).await?;
+    let parents = foreign_keys.into_iter().map(|key| key.parent).filter(|parent| *parent != table.name).collect();
     let router = settings.topic.router(&settings.topic_prefix, table.name.schema.as_deref(), &table.name.name)?;
     Ok(CapturedTable {
         config: config.clone(),
@@ -251,6 +299,9 @@ pub async fn resolve(
         route,
         children,
         masks,
+        filter,
+        mirror,
+        parents,
         assignment,
         table,
         read_from,

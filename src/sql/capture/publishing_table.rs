@@ -24,6 +24,8 @@ pub mod adb {
 
     /// The opcode of a row that holds no change, and reports that a trigger could not stage one.
     pub const GAP_OPCODE: i64 = 0;
+    /// The opcode of a repair's reference in a table with a filter. It has only its key, which may leave in any case.
+    pub const REPAIR_OPCODE: i64 = -1;
     /// The shape of a row in `adb_drift` whose values are in doubt, so that only its key is used.
     pub const DRIFTED_REFERENCE: i64 = 0;
 

@@ -78,10 +78,12 @@ pub struct TriggerSpec<'a> {
     pub staging_columns: Vec<StagingColumn>,
     /// The key's columns. The list is empty if the table has no key.
     pub key: Vec<StagingColumn>,
-    /// The key and the columns that choose the topic. A change to any is a delete and an insert.
+    /// The key, and the columns of the topic and of the filter. A change to any is a delete and an insert.
     pub identity: Vec<StagingColumn>,
     /// The columns that a delete stages.
     pub of_deleted: Vec<StagingColumn>,
+    /// The columns that receive an update's old row, if that is wanted.
+    pub of_old_row: Vec<StagingColumn>,
     pub events: Events,
     /// If any are listed, an update is staged only if it changes one of them, or the identity.
     pub update_columns: Vec<Column>,

@@ -165,3 +165,13 @@ fn dialect_of(url: &str) -> Result<&'static dyn Dialect, String> {
         _ => Err(format!("this is not the URL of a supported database; use {SUPPORTED}")),
     }
 }
+
+/// Whether a source on the dialect of this name may not capture the rows that a foreign key's cascade changes.
+pub fn may_miss_cascades(dialect_name: &str) -> bool {
+    dialect_of(dialect_name).ok().and_then(|dialect| dialect.triggers()).is_some_and(|capture| !capture.sees_cascades())
+}
+
+/// Whether the columns of the dialect of this name hold any value, whatever their declared types.
+pub fn has_dynamic_types(dialect_name: &str) -> bool {
+    dialect_of(dialect_name).is_ok_and(|dialect| dialect.is_dynamically_typed())
+}

@@ -12,6 +12,6 @@ mod sqlserver;
 
 #[cfg(test)]
 pub use database::ConnectionSettings;
-pub use database::Database;
+pub use database::{Database, has_dynamic_types, may_miss_cascades};
 #[cfg(test)]
 pub use sqlite::Sqlite;

@@ -14,6 +14,7 @@
 //! | `writes.rs` | [`BulkWrites`] | Inserts, updates and deletes of many rows |
 //! | `administration.rs` | [`Administration`] | Rights and locks |
 //! | `counters.rs` | Optionally [`Counters`] | Sequences and auto-increment counters |
+//! | `mirroring.rs` | Optionally [`Mirroring`] | Defaults and indexes, for `schema.mirror` |
 //! | `capture/` | [`PublishingTables`], and optionally [`TriggerCapture`] | Reading and emptying publishing tables, and filling them with triggers |
 //! | `log/` | Optionally [`LogCapture`] | Reading the database's own log |
 //!
@@ -25,6 +26,7 @@ mod catalog;
 mod counters;
 mod log_capture;
 mod lookup;
+mod mirroring;
 mod publishing_tables;
 mod session;
 mod syntax;
@@ -41,6 +43,7 @@ pub use builder::{Sql, join};
 pub use catalog::Catalog;
 pub use counters::{Counter, Counters};
 pub use log_capture::{LogCapture, LogStream};
+pub use mirroring::{ColumnExtras, Mirroring, cannot_mirror};
 pub use publishing_tables::{Numbering, PublishingTables};
 pub use session::Session;
 pub use syntax::{KeptPage, Lexicon, RowLock, SqlSyntax};
@@ -79,6 +82,11 @@ pub trait Dialect: SqlSyntax + Catalog + Types + BulkWrites + PublishingTables {
 
     /// Returns the part that reads and advances counters, or `None` if rowferry cannot do that here.
     fn counters(&self) -> Option<&'static dyn Counters> {
+        None
+    }
+
+    /// Returns the part that `schema.mirror` needs, or `None` if that cannot be used here.
+    fn mirroring(&self) -> Option<&'static dyn Mirroring> {
         None
     }
 

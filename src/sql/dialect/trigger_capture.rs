@@ -42,6 +42,11 @@ pub trait TriggerCapture: Dialect {
         None
     }
 
+    /// Whether a row of the publishing table can always hold each of these in a column of its own.
+    fn has_room_for(&self, staging_columns: &[StagingColumn]) -> bool {
+        self.pack(staging_columns, "").is_none()
+    }
+
     /// Reads what [`TriggerCapture::pack`] staged, as texts for [`TriggerCapture::parse_drifted`].
     fn unpack(&self, _text: &str) -> Option<Vec<Option<String>>> {
         None
@@ -68,6 +73,11 @@ pub trait TriggerCapture: Dialect {
 
     /// Returns whether the triggers can stage rows by value under a key that no unique index guards.
     fn stages_by_any_key(&self) -> bool {
+        true
+    }
+
+    /// Returns whether the triggers heed [`TriggerSpec::of_old_row`].
+    fn stages_old_rows(&self) -> bool {
         true
     }
 

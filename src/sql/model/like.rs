@@ -16,10 +16,15 @@ pub fn is_like(pattern: &Identifier, name: &str) -> bool {
     if pattern.quoted {
         return pattern.text == name;
     }
-    let name: Vec<char> = name.to_lowercase().chars().collect();
+    matches_pattern(&pattern.text.to_lowercase(), &name.to_lowercase())
+}
+
+/// Matches with `%` and `_` as wildcards. Letter case counts, and nothing escapes a wildcard.
+pub fn matches_pattern(pattern: &str, text: &str) -> bool {
+    let name: Vec<char> = text.chars().collect();
     // Whether the pattern so far can match the first n characters.
     let mut reachable: Vec<bool> = (0..=name.len()).map(|count| count == 0).collect();
-    for symbol in pattern.text.to_lowercase().chars() {
+    for symbol in pattern.chars() {
         if symbol == '%' {
             for count in 1..=name.len() {
                 reachable[count] |= reachable[count - 1];

@@ -103,6 +103,11 @@ impl Column {
         }
     }
 
+    /// Whether an insert that leaves it out fails.
+    pub fn needs_a_value(&self) -> bool {
+        !(self.nullable || self.has_default || self.computed)
+    }
+
     pub fn is_exact_number(&self) -> bool {
         matches!(
             self.kind.ty,

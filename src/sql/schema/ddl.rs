@@ -1,9 +1,11 @@
 //! Creates tables and columns from fields.
 
+use std::collections::HashMap;
+
 use crate::connector::{Error, FormatVersion, Result};
 use crate::log_target;
-use crate::record::{Field, Origin, Type};
-use crate::sql::{Column, Dialect, Session, Sql, Table, TableName, TableRef, shorten};
+use crate::record::{Field, IndexDefinition, Origin, Type};
+use crate::sql::{Column, Dialect, Session, Sql, Table, TableName, TableRef, cannot_mirror, shorten};
 
 /// With a number after it, this names an empty column that gives a table's version. Unlike a value in the rows, it
 /// shows in an empty table too, and takes no scan and no right to read.
@@ -24,20 +26,30 @@ pub struct TableDefinition {
     /// The name of a first column that numbers the rows, and is the primary key.
     pub serial: Option<&'static str>,
     pub key: Vec<String>,
-    /// For each index, the suffix of its name and its columns.
-    pub indexes: Vec<(&'static str, Vec<String>)>,
+    /// Each index, with the suffix of its name.
+    pub indexes: Vec<(String, IndexDefinition)>,
+    /// What ends the definitions of some columns, such as a default, by their names.
+    pub clauses: HashMap<String, String>,
     /// The format's version, for a table that only rowferry writes.
     version: Option<FormatVersion>,
 }
 
 impl TableDefinition {
     pub fn new(name: &TableRef, fields: Vec<Field>, key: &[impl AsRef<str>]) -> Self {
-        Self { name: name.clone(), fields, serial: None, key: owned(key), indexes: Vec::new(), version: None }
+        Self {
+            name: name.clone(),
+            fields,
+            serial: None,
+            key: owned(key),
+            indexes: Vec::new(),
+            clauses: HashMap::new(),
+            version: None,
+        }
     }
 
     /// Defines a table whose primary key is a column `id` that numbers its rows.
     pub fn numbered(name: &TableRef, fields: Vec<Field>) -> Self {
-        Self { name: name.clone(), fields, serial: Some("id"), key: Vec::new(), indexes: Vec::new(), version: None }
+        Self { serial: Some("id"), ..Self::new(name, fields, &[] as &[&str]) }
     }
 
     pub fn versioned(self, version: FormatVersion) -> Self {
@@ -48,7 +60,7 @@ impl TableDefinition {
     pub fn indexed(mut self, suffix: &'static str, columns: &[impl AsRef<str>]) -> Self {
         let columns = owned(columns);
         if !self.key.starts_with(&columns) {
-            self.indexes.push((suffix, columns));
+            self.indexes.push((suffix.to_owned(), IndexDefinition { columns, is_unique: false }));
         }
         self
     }
@@ -65,9 +77,10 @@ impl TableDefinition {
         }
         sql.list(",\n  ", &self.fields, |sql, field| {
             let in_key = self.key.contains(&field.name);
-            let is_indexed = in_key || self.indexes.iter().any(|(_, columns)| columns.contains(&field.name));
+            let is_indexed = in_key || self.indexes.iter().any(|(_, index)| index.columns.contains(&field.name));
             let constraint = if in_key || !field.optional { " NOT NULL" } else { dialect.nullable_keyword() };
-            sql.own_name(&field.name).push(" ").push(&dialect.column_type(field, is_indexed)).push(constraint)
+            sql.own_name(&field.name).push(" ").push(&dialect.column_type(field, is_indexed)).push(constraint);
+            sql.push(self.clauses.get(&field.name).map_or("", String::as_str))
         });
         if let Some(FormatVersion(number)) = self.version {
             sql.push(",\n  ")
@@ -80,15 +93,16 @@ impl TableDefinition {
         }
         let (inline, separate) =
             self.indexes.split_at(if dialect.declares_indexes_inline() { self.indexes.len() } else { 0 });
-        for (suffix, columns) in inline {
-            sql.push(",\n  INDEX ").name(&shorten(&name.name, suffix)).push(" (");
-            sql.list(", ", columns, |sql, column| sql.own_name(column)).push(")");
+        let keyword = |index: &IndexDefinition| if index.is_unique { "UNIQUE INDEX " } else { "INDEX " };
+        for (suffix, index) in inline {
+            sql.push(",\n  ").push(keyword(index)).name(&shorten(&name.name, suffix)).push(" (");
+            sql.list(", ", &index.columns, |sql, column| sql.own_name(column)).push(")");
         }
         sql.push(")").push(dialect.table_options());
-        let index = |(suffix, columns): &(&str, Vec<String>)| {
-            let mut sql = Sql::new(dialect, "CREATE INDEX ");
-            sql.name(&shorten(&name.name, suffix)).push(" ON ").table(name).push(" (");
-            sql.list(", ", columns, |sql, column| sql.own_name(column)).push(")").done().text
+        let index = |(suffix, index): &(String, IndexDefinition)| {
+            let mut sql = Sql::new(dialect, "CREATE ");
+            sql.push(keyword(index)).name(&shorten(&name.name, suffix)).push(" ON ").table(name).push(" (");
+            sql.list(", ", &index.columns, |sql, column| sql.own_name(column)).push(")").done().text
         };
         [sql.text].into_iter().chain(separate.iter().map(index)).collect()
     }
@@ -150,8 +164,12 @@ pub fn column_addition(dialect: &dyn Dialect, table: &TableName, column: &str, s
 
 /// Adds a nullable column.
 pub async fn add_column(session: &mut Session, table: &TableName, column: &str, sql_type: &str) -> Result<()> {
-    let sql_type = format!("{sql_type}{}", session.dialect.nullable_keyword());
-    let text = column_addition(session.dialect, table, &session.dialect.spell_own(column), &sql_type);
+    add_column_as(session, table, column, &format!("{sql_type}{}", session.dialect.nullable_keyword())).await
+}
+
+/// Adds a column whose `definition` has its type and its constraints.
+pub async fn add_column_as(session: &mut Session, table: &TableName, column: &str, definition: &str) -> Result<()> {
+    let text = column_addition(session.dialect, table, &session.dialect.spell_own(column), definition);
     run(session, &text)
         .await
         .map_err(|error| error.context(format_args!("cannot add the column {column:?} to {table}")))
@@ -165,6 +183,51 @@ pub async fn widen_column(session: &mut Session, table: &TableName, column: &Col
     let Some(text) = session.dialect.widening(session, table, column, &sql_type).await? else { return Ok(false) };
     let doing = format!("cannot widen the column {:?} of {table} to {sql_type}", column.name);
     run(session, &text).await.map(|()| true).map_err(|error| error.context(doing))
+}
+
+/// Lets a column hold null, and returns whether the database has a way to.
+pub async fn allow_null(session: &mut Session, table: &TableName, column: &Column) -> Result<bool> {
+    let Some(mirroring) = session.dialect.mirroring() else { return Ok(false) };
+    let Some(text) = mirroring.allowing_null(session, table, column).await? else { return Ok(false) };
+    let doing = format!("cannot let the column {:?} of {table} hold null", column.name);
+    run(session, &text).await.map(|()| true).map_err(|error| error.context(doing))
+}
+
+/// Makes new rows get null in a column in place of its default, unless that is a counter. Returns whether the database
+/// has a way to.
+pub async fn leave_null(session: &mut Session, table: &Table, column: &Column) -> Result<bool> {
+    let Some(mirroring) = session.dialect.mirroring() else { return Ok(false) };
+    if mirroring.column_extras(session, table).await?.get(&column.name).is_none_or(|extras| extras.default.is_none()) {
+        return Ok(true);
+    }
+    if !allow_null(session, &table.name, column).await? {
+        return Ok(false);
+    }
+    let mut sql = session.sql("ALTER TABLE ");
+    sql.table(&table.name).push(" ALTER COLUMN ").name(&column.name).push(" SET DEFAULT NULL");
+    run(session, sql.text()).await.map(|()| true)
+}
+
+pub async fn rename_column(session: &mut Session, table: &TableName, column: &str, to: &str) -> Result<()> {
+    let text =
+        session.sql("ALTER TABLE ").table(table).push(" RENAME COLUMN ").name(column).push(" TO ").name(to).done().text;
+    let doing = format!("cannot rename the column {column:?} of {table} to {to:?}");
+    run(session, &text).await.map_err(|error| error.context(doing))
+}
+
+/// Drops a column, and the indexes that it is part of.
+pub async fn drop_column(session: &mut Session, table: &TableName, column: &str) -> Result<()> {
+    let mirroring =
+        session.dialect.mirroring().ok_or_else(|| Error::setup(cannot_mirror(session.dialect.product())))?;
+    let mut indexes = mirroring.indexes(session, table).await?;
+    indexes.retain(|(_, index)| index.columns.iter().any(|name| name == column));
+    let text = mirroring.column_removal(table, column, &Vec::from_iter(indexes.into_iter().map(|(name, _)| name)));
+    session.begin().await?;
+    if let Err(error) = run(session, &text).await {
+        session.rollback().await?;
+        return Err(error.context(format!("cannot drop the column {column:?} of {table}")));
+    }
+    session.commit().await
 }
 
 async fn run(session: &mut Session, text: &str) -> Result<()> {

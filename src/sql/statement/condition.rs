@@ -2,13 +2,15 @@
 //!
 //! None of the user's text reaches the database, so it can read no other column or table, and call no function.
 
+use std::cmp::Ordering;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
 use crate::config::Parse;
-use crate::record::{Type, Value};
-use crate::sql::{Column, Dialect, Identifier, Sql, coerce_for_write};
+use crate::record::{Type, Value, parse_decimal};
+use crate::sql::model::like::matches_pattern;
+use crate::sql::{Column, Dialect, Identifier, Sql, coerce_for_write, retype};
 
 const MAX_TOKENS: usize = 2500;
 const MAX_LEVELS: usize = 20;
@@ -21,19 +23,37 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is a constant")
 });
 
+/// A constant as it is bound, and as a record has it.
 #[derive(Debug)]
-enum ClausePiece {
-    Syntax(&'static str),
-    Column(Column),
-    /// A column in its text form.
-    Text(Column),
-    Constant(Value, Column),
-    Pattern(String),
+struct Constant {
+    bound: Value,
+    typed: Value,
+}
+
+#[derive(Debug)]
+enum Test {
+    Compare(&'static str, Constant),
+    In(Vec<Constant>),
+    Like(String),
+    IsNull,
+}
+
+#[derive(Debug)]
+enum Condition {
+    Any(Vec<Condition>),
+    All(Vec<Condition>),
+    Not(Box<Condition>),
+    /// A test of the clause's column that has this index.
+    Column(usize, Test),
 }
 
 /// A user's condition, parsed into columns, constants and operators, and so safe to put into a statement.
 #[derive(Debug)]
-pub struct WhereClause(Vec<ClausePiece>);
+pub struct WhereClause {
+    /// Each column that the condition names, once.
+    pub columns: Vec<Column>,
+    condition: Condition,
+}
 
 impl WhereClause {
     /// Parses a condition on `columns`. The error names the cause and the remedy.
@@ -42,21 +62,134 @@ impl WhereClause {
         if tokens.len() > MAX_TOKENS {
             return Err(format!("it has over {MAX_TOKENS} words and signs; split it"));
         }
-        let mut parser = Parser { dialect, columns, rest: &tokens, pieces: Vec::new() };
-        parser.clause(0)?;
-        if parser.rest.is_empty() { Ok(Self(parser.pieces)) } else { Err(parser.unexpected("AND, OR or the end")) }
+        let mut parser = Parser { dialect, columns, rest: &tokens, used: Vec::new() };
+        let condition = parser.alternatives(0)?;
+        if !parser.rest.is_empty() {
+            return Err(parser.unexpected("AND, OR or the end"));
+        }
+        Ok(Self { columns: parser.used, condition })
     }
 
     /// Writes the condition, with its columns taken from the table `t`.
     pub fn push<'a>(&self, sql: &'a mut Sql) -> &'a mut Sql {
-        let each = sql.push("(").list(" ", &self.0, |sql, piece| match piece {
-            ClausePiece::Syntax(text) => sql.push(text),
-            ClausePiece::Column(column) => sql.push("t.").name(&column.name),
-            ClausePiece::Text(column) => sql.read_expression(&column.name, &column.kind),
-            ClausePiece::Constant(value, column) => sql.bind_exactly(value, column),
-            ClausePiece::Pattern(pattern) => sql.bind(pattern.as_str()),
-        });
-        each.push(")").unplanned()
+        self.push_part(sql, &self.condition).unplanned()
+    }
+
+    fn push_part<'a>(&self, sql: &'a mut Sql, condition: &Condition) -> &'a mut Sql {
+        sql.push("(");
+        match condition {
+            Condition::Any(parts) => sql.list(" OR ", parts, |sql, part| self.push_part(sql, part)),
+            Condition::All(parts) => sql.list(" AND ", parts, |sql, part| self.push_part(sql, part)),
+            Condition::Not(part) => self.push_part(sql.push("NOT "), part),
+            Condition::Column(index, test) => push_test(sql, &self.columns[*index], test),
+        }
+        .push(")")
+    }
+
+    /// Whether a row meets the condition, without asking the database. `value_of` gives the value of each of `columns`.
+    /// Text is compared exactly, whatever its collation.
+    pub fn holds<'a>(&self, value_of: impl Fn(usize) -> &'a Value) -> bool {
+        self.truth_of(&self.condition, &value_of) == Some(true)
+    }
+
+    /// `None` is SQL's unknown.
+    fn truth_of<'a>(&self, condition: &Condition, value_of: &impl Fn(usize) -> &'a Value) -> Option<bool> {
+        match condition {
+            Condition::Any(parts) => decided_by(true, parts.iter().map(|part| self.truth_of(part, value_of))),
+            Condition::All(parts) => decided_by(false, parts.iter().map(|part| self.truth_of(part, value_of))),
+            Condition::Not(part) => self.truth_of(part, value_of).map(|truth| !truth),
+            Condition::Column(index, test) => truth_of_test(value_of(*index).plain(), &self.columns[*index], test),
+        }
+    }
+
+    /// Returns the columns that are compared with a constant, and not only with null.
+    pub fn compared_columns(&self) -> Vec<&Column> {
+        self.columns_with(|test| !matches!(test, Test::IsNull))
+    }
+
+    /// Returns the columns whose order matters.
+    pub fn ordered_columns(&self) -> Vec<&Column> {
+        self.columns_with(|test| matches!(test, Test::Compare("<" | "<=" | ">" | ">=", _)))
+    }
+
+    fn columns_with(&self, is_wanted: fn(&Test) -> bool) -> Vec<&Column> {
+        let (mut waiting, mut found) = (vec![&self.condition], Vec::new());
+        while let Some(condition) = waiting.pop() {
+            match condition {
+                Condition::Any(parts) | Condition::All(parts) => waiting.extend(parts),
+                Condition::Not(part) => waiting.push(part),
+                Condition::Column(index, test) => found.extend(is_wanted(test).then(|| &self.columns[*index])),
+            }
+        }
+        found
+    }
+}
+
+fn push_test<'a>(sql: &'a mut Sql, column: &Column, test: &Test) -> &'a mut Sql {
+    match test {
+        Test::Like(_) => sql.read_expression(&column.name, &column.kind),
+        _ => sql.push("t.").name(&column.name),
+    };
+    match test {
+        Test::Compare(operator, constant) => sql.push(&format!(" {operator} ")).bind_exactly(&constant.bound, column),
+        Test::In(all) => sql.push(" IN (").list(", ", all, |sql, one| sql.bind_exactly(&one.bound, column)).push(")"),
+        Test::Like(pattern) => sql.push(" LIKE ").bind(pattern.as_str()),
+        Test::IsNull => sql.push(" IS NULL"),
+    }
+}
+
+/// Joins truths with OR if `decisive` is true, and with AND if it is false.
+fn decided_by(decisive: bool, truths: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    let mut outcome = Some(!decisive);
+    for truth in truths {
+        match truth {
+            Some(truth) if truth == decisive => return Some(decisive),
+            Some(_) => {}
+            None => outcome = None,
+        }
+    }
+    outcome
+}
+
+fn truth_of_test(value: &Value, column: &Column, test: &Test) -> Option<bool> {
+    let order = |constant: &Constant| compare(value, constant.typed.plain(), &column.kind.ty);
+    match test {
+        Test::IsNull => Some(value.is_null()),
+        Test::Like(pattern) => Some(matches_pattern(pattern, value.as_str()?)),
+        Test::In(all) => decided_by(true, all.iter().map(|constant| order(constant).map(Ordering::is_eq))),
+        Test::Compare(operator, constant) => order(constant).map(|order| match order {
+            Ordering::Less => matches!(*operator, "<" | "<=" | "<>" | "!="),
+            Ordering::Equal => matches!(*operator, "=" | "<=" | ">="),
+            Ordering::Greater => matches!(*operator, ">" | ">=" | "<>" | "!="),
+        }),
+    }
+}
+
+/// Returns `None` for null, and for a value that has no place in the order of its type, such as NaN.
+fn compare(value: &Value, constant: &Value, ty: &Type) -> Option<Ordering> {
+    match (value, constant) {
+        (Value::Null, _) => None,
+        (Value::Text(one), Value::Text(other)) if matches!(ty, Type::Text | Type::Uuid) => Some(one.cmp(other)),
+        (Value::Boolean(one), Value::Boolean(other)) => Some(one.cmp(other)),
+        (Value::Date(one), Value::Date(other)) => Some(one.cmp(other)),
+        (Value::Int(one), Value::Int(other))
+        | (Value::Time(one), Value::Time(other))
+        | (Value::Timestamp(one), Value::Timestamp(other))
+        | (Value::Instant(one), Value::Instant(other)) => Some(one.cmp(other)),
+        _ if *ty == Type::Text => None,
+        _ => {
+            let (one, other) = (value.to_text().to_lowercase(), constant.to_text().to_lowercase());
+            // MySQL's zero date comes before all others.
+            let extremity = |text: &str| match text {
+                "infinity" => 1,
+                _ if text == "-infinity" || text.starts_with("0000-00-00") => -1,
+                _ => 0,
+            };
+            match (extremity(&one), extremity(&other)) {
+                (0, 0) => Some(parse_decimal(&one)?.cmp(&parse_decimal(&other)?)),
+                (one, other) => Some(one.cmp(&other)),
+            }
+        }
     }
 }
 
@@ -64,24 +197,27 @@ struct Parser<'a> {
     dialect: &'a dyn Dialect,
     columns: &'a [Column],
     rest: &'a [&'a str],
-    pieces: Vec<ClausePiece>,
+    used: Vec<Column>,
+}
+
+fn negated_if(is_negated: bool, condition: Condition) -> Condition {
+    if is_negated { Condition::Not(Box::new(condition)) } else { condition }
+}
+
+fn joined(mut parts: Vec<Condition>, join: fn(Vec<Condition>) -> Condition) -> Condition {
+    if parts.len() == 1 { parts.remove(0) } else { join(parts) }
 }
 
 impl Parser<'_> {
-    /// Moves the next token into the clause if it is one of `words`, and returns whether it was.
-    fn takes(&mut self, words: &[&'static str]) -> bool {
-        let Some(word) =
-            words.iter().find(|word| self.rest.first().is_some_and(|next| next.eq_ignore_ascii_case(word)))
-        else {
-            return false;
-        };
-        self.pieces.push(ClausePiece::Syntax(word));
-        self.rest = &self.rest[1..];
-        true
+    /// Passes the next token if it is `word`, and returns whether it was.
+    fn takes(&mut self, word: &str) -> bool {
+        let is_next = self.rest.first().is_some_and(|next| next.eq_ignore_ascii_case(word));
+        self.rest = &self.rest[usize::from(is_next)..];
+        is_next
     }
 
-    fn require(&mut self, word: &'static str) -> Result<(), String> {
-        if self.takes(&[word]) { Ok(()) } else { Err(self.unexpected(word)) }
+    fn require(&mut self, word: &str) -> Result<(), String> {
+        if self.takes(word) { Ok(()) } else { Err(self.unexpected(word)) }
     }
 
     fn unexpected(&self, wanted: &str) -> String {
@@ -89,64 +225,66 @@ impl Parser<'_> {
         format!("{found} where {wanted} must come; {GRAMMAR}")
     }
 
-    /// The operators stay in their order, so the database gives them their precedence.
-    fn clause(&mut self, level: usize) -> Result<(), String> {
+    fn alternatives(&mut self, level: usize) -> Result<Condition, String> {
         if level > MAX_LEVELS {
             return Err(format!("it nests over {MAX_LEVELS} parentheses; simplify it"));
         }
-        loop {
-            self.takes(&["NOT"]);
-            if self.takes(&["("]) {
-                self.clause(level + 1)?;
-                self.require(")")?;
-            } else {
-                self.comparison()?;
+        let mut alternatives = Vec::new();
+        while alternatives.is_empty() || self.takes("OR") {
+            let mut parts = vec![self.part(level)?];
+            while self.takes("AND") {
+                parts.push(self.part(level)?);
             }
-            if !self.takes(&["AND", "OR"]) {
-                return Ok(());
-            }
+            alternatives.push(joined(parts, Condition::All));
         }
+        Ok(joined(alternatives, Condition::Any))
     }
 
-    fn comparison(&mut self) -> Result<(), String> {
-        let (column, place) = (self.column()?, self.pieces.len());
-        self.pieces.push(ClausePiece::Column(column.clone()));
-        if self.takes(&["=", "<>", "!=", "<", "<=", ">", ">="]) {
-            return self.constant(&column);
+    fn part(&mut self, level: usize) -> Result<Condition, String> {
+        let is_negated = self.takes("NOT");
+        if !self.takes("(") {
+            return Ok(negated_if(is_negated, self.comparison()?));
         }
-        if self.takes(&["IS"]) {
-            self.takes(&["NOT"]);
-            return self.require("NULL");
+        let inside = self.alternatives(level + 1)?;
+        self.require(")").map(|()| negated_if(is_negated, inside))
+    }
+
+    fn comparison(&mut self) -> Result<Condition, String> {
+        let index = self.column()?;
+        let test = |test| Condition::Column(index, test);
+        if let Some(operator) = ["=", "<>", "!=", "<", "<=", ">", ">="].into_iter().find(|sign| self.takes(sign)) {
+            return Ok(test(Test::Compare(operator, self.constant(index)?)));
         }
-        self.takes(&["NOT"]);
-        if self.takes(&["BETWEEN"]) {
-            self.constant(&column)?;
+        if self.takes("IS") {
+            let is_negated = self.takes("NOT");
+            return self.require("NULL").map(|()| negated_if(is_negated, test(Test::IsNull)));
+        }
+        let is_negated = self.takes("NOT");
+        let condition = if self.takes("BETWEEN") {
+            let lowest = test(Test::Compare(">=", self.constant(index)?));
             self.require("AND")?;
-            self.constant(&column)
-        } else if self.takes(&["IN"]) {
+            Condition::All(vec![lowest, test(Test::Compare("<=", self.constant(index)?))])
+        } else if self.takes("IN") {
             self.require("(")?;
-            self.constant(&column)?;
-            while self.takes(&[","]) {
-                self.constant(&column)?;
+            let mut constants = vec![self.constant(index)?];
+            while self.takes(",") {
+                constants.push(self.constant(index)?);
             }
-            self.require(")")
-        } else if self.takes(&["LIKE"]) {
-            if column.kind.ty != Type::Text {
-                return Err(format!(
-                    "LIKE is for text, but {:?} is {}; use = or BETWEEN",
-                    column.name, column.kind.sql
-                ));
+            self.require(")")?;
+            test(Test::In(constants))
+        } else if self.takes("LIKE") {
+            let Column { name, kind, .. } = &self.used[index];
+            if kind.ty != Type::Text {
+                return Err(format!("LIKE is for text, but {name:?} is {}; use = or BETWEEN", kind.sql));
             }
-            self.pieces[place] = ClausePiece::Text(column);
-            let pattern = self.literal()?.into_text();
-            self.pieces.push(ClausePiece::Pattern(pattern));
-            Ok(())
+            test(Test::Like(self.literal()?.into_text()))
         } else {
-            Err(self.unexpected("a comparison"))
-        }
+            return Err(self.unexpected("a comparison"));
+        };
+        Ok(negated_if(is_negated, condition))
     }
 
-    fn column(&mut self) -> Result<Column, String> {
+    fn column(&mut self) -> Result<usize, String> {
         let is_name = |token: &&&str| token.starts_with(|c: char| c.is_alphabetic() || "_\"`".contains(c));
         let name = Identifier::parse(self.rest.first().filter(is_name).ok_or_else(|| self.unexpected("a column"))?)?;
         let exact = self.columns.iter().find(|column| column.name == name.text);
@@ -156,7 +294,10 @@ impl Parser<'_> {
             format!("{:?} is not a published column; use {}", name.text, names.join(", "))
         })?;
         self.rest = &self.rest[1..];
-        Ok(column)
+        Ok(self.used.iter().position(|used| *used == column).unwrap_or_else(|| {
+            self.used.push(column);
+            self.used.len() - 1
+        }))
     }
 
     fn literal(&mut self) -> Result<Value, String> {
@@ -173,11 +314,11 @@ impl Parser<'_> {
         Ok(value)
     }
 
-    fn constant(&mut self, column: &Column) -> Result<(), String> {
-        let value = coerce_for_write(self.dialect, self.literal()?, &Type::Text, column)
+    fn constant(&mut self, index: usize) -> Result<Constant, String> {
+        let (literal, column) = (self.literal()?, &self.used[index]);
+        let bound = coerce_for_write(self.dialect, literal.clone(), &Type::Text, column)
             .map_err(|reason| format!("{reason}; compare it with a value that it can hold"))?;
-        self.pieces.push(ClausePiece::Constant(value, column.clone()));
-        Ok(())
+        Ok(Constant { bound, typed: retype(literal, &column.kind.ty) })
     }
 }
 
@@ -196,8 +337,33 @@ mod tests {
     fn names_are_quoted_and_constants_are_bound() {
         assert_eq!(
             written(r#"not (ID between -1 and 5 or id not in (7,8)) and `full name` like 'o''%' or id is not null"#),
-            Ok(r#"(NOT ( t."id" BETWEEN ? AND ? OR t."id" NOT IN ( ? , ? ) ) AND t."full name" LIKE ? OR t."id" IS NOT NULL)"#.to_owned())
+            Ok(r#"(((NOT (((t."id" >= ?) AND (t."id" <= ?)) OR (NOT (t."id" IN (?, ?))))) AND (t."full name" LIKE ?)) OR (NOT (t."id" IS NULL)))"#.to_owned())
         );
+    }
+
+    #[test]
+    fn a_row_is_judged_by_the_logic_of_sql() {
+        let unfit = Value::unfit;
+        for (text, ty, value, expected) in [
+            ("c = 1 OR c = 2 AND c = 3", Type::Int32, Value::Int(1), true),
+            ("c NOT BETWEEN 1 AND 3", Type::Int32, Value::Int(3), false),
+            ("c <> 1", Type::Int32, Value::Null, false),
+            ("NOT (c IN (1, 2))", Type::Int32, Value::Null, false),
+            ("c = 1 OR c IS NULL", Type::Int32, Value::Null, true),
+            ("c > 9.5", Type::Number, "10.00".into(), true),
+            ("c <> 1", Type::Number, "NaN".into(), false),
+            ("c = 0.1", Type::Float32, Value::Float32(0.1), true),
+            ("c > '9'", Type::Text, "10".into(), false),
+            ("c = 'eu'", Type::Text, "EU".into(), false),
+            ("c LIKE 'E_%'", Type::Text, "EU".into(), true),
+            ("c = 1", Type::Boolean, Value::Boolean(true), true),
+            ("c >= '1970-01-03'", Type::Date, Value::Date(2), true),
+            ("c > '2030-01-01'", Type::Date, unfit("infinity"), true),
+            ("c < '1970-01-01'", Type::Date, unfit("0000-00-00"), true),
+        ] {
+            let columns = [Column::new("c".to_owned(), ColumnType { ty, sql: "x".into(), length: None })];
+            assert_eq!(WhereClause::parse(&Sqlite, text, &columns).unwrap().holds(|_| &value), expected, "{text}");
+        }
     }
 
     #[test]

@@ -61,11 +61,21 @@ impl TriggerSpec<'_> {
     /// Stages `row` as it is given.
     pub fn stage(&self, dialect: &dyn TriggerCapture, row: &str, opcode: Opcode) -> String {
         let staging_columns = if opcode == Opcode::Delete { &self.of_deleted } else { &self.staging_columns };
+        let (old_columns, old_values) = self.old_row(dialect, opcode == Opcode::Update);
         format!(
-            "{} VALUES ({})",
-            self.insert_into(dialect, staging_columns, &[]),
+            "{} VALUES ({}{old_values})",
+            self.insert_into(dialect, staging_columns, old_columns.as_deref().as_slice()),
             self.values(dialect, staging_columns, row, opcode as u8)
         )
+    }
+
+    /// Returns what an update's INSERT needs to stage the old row too: more columns, and the text that follows its values.
+    pub fn old_row(&self, dialect: &dyn TriggerCapture, is_update: bool) -> (Option<String>, String) {
+        if !is_update || self.of_old_row.is_empty() {
+            return (None, String::new());
+        }
+        let columns = join(&self.of_old_row, ", ", |staged| dialect.quote(&staged.name));
+        (Some(columns), format!(", {}", self.staging_values(dialect, &self.of_old_row, "old")))
     }
 
     /// Returns the condition that `row` has the mark of ADB's subscriber, if the table has a column for it.

@@ -26,16 +26,7 @@ pub fn coerce_for_write(dialect: &dyn Dialect, value: Value, from: &Type, column
     let coerced = coerced
         .and_then(|value| check_limits(&value, column).map(|()| value))
         .and_then(|value| dialect.check_lossless(value, from, column));
-    coerced.map_err(|reason| format!("{} {reason}", in_words(column)))
-}
-
-fn in_words(column: &Column) -> String {
-    format!("column {:?} ({})", column.name, column.kind.sql)
-}
-
-/// Returns whether a message holds an error of [`coerce_for_write`] for this column.
-pub fn is_about_column(message: &str, column: &Column) -> bool {
-    message.contains(&in_words(column))
+    coerced.map_err(|reason| format!("column {:?} ({}) {reason}", column.name, column.kind.sql))
 }
 
 /// Does the same as [`coerce_for_write`] in place. Most values need no change, and are then not moved.

@@ -12,6 +12,7 @@ impl ColumnType {
             sql_type: self.sql.clone(),
             length: self.length,
             key_position: place_in_key.map(|place| place as u32),
+            definition: None,
         };
         Field { origin: Some(origin), ..Field::new(name, self.ty.clone(), place_in_key.is_none()) }
     }

@@ -1,5 +1,6 @@
 //! Faults, with an oracle outside the product. `docs/guarantees.md` describes the method.
 
+mod bank;
 mod disk;
 mod failpoints;
 mod flow;

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
+use super::bank;
 use super::disk::Disk;
 use super::failpoints::SIDES;
 use super::flow::{Flow, LONGEST_RECOVERY, ROLES, SINKS};
@@ -225,9 +226,11 @@ impl<'a> Nemesis<'a> {
     }
 
     async fn change_config(&mut self) -> Option<String> {
-        let (flow, role) = (self.pick(&self.stage.flows), *self.pick(&ROLES));
+        let (flow, role) = (self.pick(&self.stage.flows), self.pick_role());
         let tasks = self.random.u8(1..=3);
-        let more = if role == "out" && flow.method == Method::Log {
+        let more = if bank::ROLES.contains(&role) {
+            json!({if role == bank::ROLES[0] { "batch.max.rows" } else { "batch.commit.size" }: self.pick(&[3, 10_000])})
+        } else if role == "out" && flow.method == Method::Log {
             json!({"tasks.max": tasks, "batch.max.rows": self.pick(&[1, 20, 10_000])})
         } else if role == "out" {
             json!({"tasks.max": tasks, "load.balancing": tasks > 1, "batch.max.rows": self.pick(&[20, 100, 10_000]),
@@ -236,7 +239,7 @@ impl<'a> Nemesis<'a> {
             json!({"tasks.max": tasks, "threads": self.random.u8(1..=4), "batch.commit.size": self.pick(&[10, 10_000]),
                 "errors.key.policy": self.pick(&["continue", "continue", "park"])})
         };
-        self.request("PUT", &flow.path(role, "/config"), flow.config(role, more.clone())).await?;
+        self.request("PUT", &flow.path(role, "/config"), config_of(flow, role, more.clone())).await?;
         Some(format!("{} {more}", flow.connector(role)))
     }
 
@@ -253,7 +256,7 @@ impl<'a> Nemesis<'a> {
 
     /// A delete that gets no answer may still be carried out, so it is repeated until the connector is seen to be gone.
     async fn recreate_connector(&mut self) -> Option<String> {
-        let (flow, role) = (self.pick(&self.stage.flows), *self.pick(&ROLES));
+        let (flow, role) = (self.pick(&self.stage.flows), self.pick_role());
         let what = self.take(&flow.connector(role))?;
         // No other fault may keep a request waiting in these two, and let it through later.
         self.take("worker 0").and(self.take("worker 0 to Kafka"))?;
@@ -269,7 +272,8 @@ impl<'a> Nemesis<'a> {
         until_within(LONGEST_RECOVERY, "the connector to be deleted", is_gone, |is_gone| *is_gone).await;
         let length = self.random.usize(SHORT);
         self.pass(length).await;
-        let create = async || stage.request(0, "PUT", &flow.path(role, "/config"), flow.config(role, json!({}))).await;
+        let create =
+            async || stage.request(0, "PUT", &flow.path(role, "/config"), config_of(flow, role, json!({}))).await;
         until_within(LONGEST_RECOVERY, "the connector to be created", create, Option::is_some).await;
         Some(what)
     }
@@ -317,6 +321,11 @@ impl<'a> Nemesis<'a> {
         self.stage.request(self.random.usize(..self.stage.workers.len()), method, path, body).await
     }
 
+    fn pick_role(&mut self) -> &'static str {
+        let with_bank = bank::is_wanted() && self.random.bool();
+        self.pick::<&str>(if with_bank { &bank::ROLES } else { &ROLES })
+    }
+
     fn pick<'b, T>(&mut self, choices: &'b [T]) -> &'b T {
         &choices[self.random.usize(..choices.len())]
     }
@@ -351,6 +360,10 @@ impl<'a> Nemesis<'a> {
             futures_util::future::select_all(changes).await.0.unwrap();
         }
     }
+}
+
+fn config_of(flow: &Flow, role: &str, more: Value) -> Value {
+    if bank::ROLES.contains(&role) { bank::config(flow, role, more) } else { flow.config(role, more) }
 }
 
 fn harm_count(route: &Route) -> usize {

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+use super::bank;
 use super::disk::Disk;
 use super::flow::{End, Flow, source_script, target_script};
 use super::writers::Writers;
@@ -149,6 +150,9 @@ impl Stage {
         }
         for flow in &flows {
             flow.start(&workers[0]).await;
+            if bank::is_wanted() {
+                bank::start(flow, &workers[0]).await;
+            }
         }
         Self {
             group,
@@ -225,6 +229,7 @@ async fn prepare_brokers(routes: &mut Routes) -> Vec<Server> {
 }
 
 async fn create(kind: Kind, servers: &[Server], script: &str) -> Db {
+    let script = &format!("{} {script}", if bank::is_wanted() { bank::SCRIPT } else { "" });
     if kind == Kind::Sqlite {
         return Db::new(kind, &format!("PRAGMA journal_mode = WAL; {script}")).await;
     }

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 
 use super::nemesis::{FAULTS, Fault, Nemesis};
 use super::stage::Stage;
-use super::{history, oracle};
+use super::{bank, history, oracle};
 
 const FAULTS_IN_A_ROUND: RangeInclusive<usize> = 12..=40;
 const FAULTS_AT_ONCE: RangeInclusive<usize> = 3..=6;
@@ -36,7 +36,14 @@ async fn storm() {
     let (wanted, seed) = (setting("ROWFERRY_FAULTS", 1) as usize, setting("ROWFERRY_TEST_SEED", 1));
     let (stage, began) = (Stage::start().await, Instant::now());
     let [one, two, three] = &stage.flows[..] else { unreachable!() };
-    let faults = rounds(&stage, wanted, Rng::with_seed(seed));
+    let is_over = Cell::new(false);
+    let banks = join_all(stage.flows.iter().filter(|_| bank::is_wanted()).map(async |flow| {
+        let states = bank::run(flow, seed, &is_over).await;
+        println!("{}: {states} states of the bank's target, all whole", flow.name);
+        assert!(states > 1);
+    }));
+    let faults = async { (rounds(&stage, wanted, Rng::with_seed(seed)).await, is_over.set(true)).0 };
+    let faults = async { tokio::join!(faults, banks).0 };
     let (fired, mut recoveries) =
         one.writers.during(seed, two.writers.during(seed + 1, three.writers.during(seed + 2, faults))).await;
 
@@ -73,6 +80,10 @@ async fn storm() {
         assert!(failures.is_empty(), "an outage was taken for a wrong setup: {failures:#?}");
     }
     drop(registry);
+    // A change of Kafka's history rightly stops a sink with transactions.
+    if bank::is_wanted() {
+        return;
+    }
     history::check_warning_of_few_replicas(&stage).await;
     Box::pin(history::storm(&stage, wanted, seed)).await;
 }

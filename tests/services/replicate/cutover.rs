@@ -86,7 +86,9 @@ async fn a_cutover_is_refused_while_the_source_is_written_or_the_target_numbers_
         "PRAGMA journal_mode = WAL; {}; INSERT INTO orders VALUES (1, 0); INSERT INTO line VALUES (1, 1)",
         shop(Kind::Sqlite)
     );
-    let pair = Pair::new(Db::new(Kind::Sqlite, &script).await, Db::new(Kind::Postgres, "").await).await;
+    let unnumbered = shop(Kind::Postgres).replace("serial", "int");
+    let pair = Pair::new(Db::new(Kind::Sqlite, &script).await, Db::new(Kind::Postgres, &unnumbered).await).await;
+    pair.target.let_sink_suspend().await;
     pair.copy(&[]).await;
     let writing = async {
         loop {

@@ -1,6 +1,8 @@
 //! `rowferry replicate` and `rowferry cutover`.
 
 mod cutover;
+mod foreign_keys;
+mod mirror;
 mod setup;
 mod transactions;
 

@@ -5,6 +5,7 @@ mod capture;
 mod captures;
 mod children;
 mod fast_paths;
+mod filters;
 mod hidden_columns;
 mod masks;
 mod options;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use crate::cli::client::ApiClient;
 use crate::cli::failure::Failure;
 use crate::cli::output::printable;
+use crate::connector::DeadLetterState;
 use crate::replicate::PlannedTable;
 use crate::worker::admin::Backfills;
 use crate::worker::monitor::lag::{Lag, LagDetail};
@@ -28,7 +29,7 @@ pub async fn follow(client: &ApiClient, source: &str, sink: &str, tables: &[Plan
     let outcome = until_copied(client, source, sink, tables, &bar).await;
     bar.finish_and_clear();
     outcome?;
-    let detail: LagDetail = client.query(&["connectors", sink, "lag"], &[("detail", "true".to_owned())]).await?;
+    let detail = after_retries(client, sink).await?;
     match (detail.dead_letters.map(|counts| counts.into_values().sum()), detail.dead_letters_error) {
         (Some(0_u64), _) => Ok(()),
         (Some(count), _) => Err(printable(&format!(
@@ -38,6 +39,21 @@ pub async fn follow(client: &ApiClient, source: &str, sink: &str, tables: &[Plan
         (None, error) => {
             Err(printable(&format!("the dead letters cannot be counted: {}", error.unwrap_or_default())).into())
         }
+    }
+}
+
+/// Waits for the rows that a foreign key has refused, since their parents may have come since.
+async fn after_retries(client: &ApiClient, sink: &str) -> Result<LagDetail, Failure> {
+    loop {
+        let detail: LagDetail = client.query(&["connectors", sink, "lag"], &[("detail", "true".to_owned())]).await?;
+        let mut counts = detail.dead_letters.iter().flatten();
+        if !counts
+            .any(|(state, count)| *count > 0 && matches!(state, DeadLetterState::Retrying | DeadLetterState::Queued))
+        {
+            return Ok(detail);
+        }
+        tasks_of(client, sink).await?;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 

@@ -35,6 +35,9 @@ pub struct ReplicateArguments {
     /// Whether the target commits only whole transactions of the source. By default true, where the source allows it.
     #[arg(long, value_name = "true|false")]
     transactions: Option<bool>,
+    /// Drop a column at the target once the source has dropped it. By default it stays.
+    #[arg(long)]
+    drop_columns: bool,
     /// Check both ends and print the configs, but create nothing.
     #[arg(long)]
     dry_run: bool,
@@ -52,11 +55,22 @@ pub async fn run(arguments: ReplicateArguments) -> Result<(), Failure> {
         capture,
         constraints,
         transactions,
+        drop_columns,
         dry_run,
         asking,
     } = arguments;
-    let asked =
-        json!(Replication { source, target, name, tables, exclude, capture, constraints, transactions, dry_run });
+    let asked = json!(Replication {
+        source,
+        target,
+        name,
+        tables,
+        exclude,
+        capture,
+        constraints,
+        transactions,
+        drop_columns,
+        dry_run
+    });
     let client = ApiClient::connect(asking.worker)?;
     let plan: ReplicationPlan = client.post_patiently(&["replications"], &asked).await?;
     if asking.json {

@@ -3,11 +3,15 @@
 mod batch;
 mod children;
 mod planned_rows;
+mod references;
 mod release;
+mod survivors;
 mod table;
 
 pub use batch::apply;
 pub use children::join_tuple;
 pub use planned_rows::{PlannedRow, digest_of};
-pub use release::release;
+pub use references::insert_without_references;
+pub use release::{release, release_all_values};
+pub use survivors::table_with_survivor;
 pub use table::{WriteOutcome, is_older};

@@ -35,14 +35,7 @@ async fn release_values(session: &mut Session, plan: &TablePlan, places: &[usize
     let unique: Vec<Column> = places.iter().map(|place| plan.columns[*place].clone()).collect();
     // The version must stay, or the change itself would be taken for an old one.
     let free = || places.iter().filter(|place| plan.version != Some(**place)).map(|place| &plan.columns[*place]);
-    // Null comes last, since a reference that follows a value to null cannot follow it back.
-    let refers = |column: &Column| {
-        plan.table.foreign_keys.iter().any(|key| key.columns.iter().any(|(own, _)| *own == column.name))
-    };
-    let with_spares = free().find(|column| has_spares(column) && !refers(column));
-    let Some(column) = with_spares.or_else(|| free().find(|column| column.nullable)) else {
-        return Ok(());
-    };
+    let Some(column) = column_for_spares(plan, free()) else { return Ok(()) };
     let stored =
         rows::select_matching(session, Matching::all(&plan.table, plan.key(), &unique), &values_of(images)).await?;
     let (dialect, mut scratch) = (session.dialect, Vec::new());
@@ -56,11 +49,51 @@ async fn release_values(session: &mut Session, plan: &TablePlan, places: &[usize
         stored.rows.iter().filter(|row| changes(row)).map(|(index, _)| images[*index]).collect();
     let coming =
         images.iter().flat_map(|image| places.iter().filter_map(|place| image.values[*place].as_whole_number()));
-    let mut spares = SpareValues::above(session, plan, column, coming.max()).await?;
-    let released: Vec<Vec<Value>> = changing
+    give_spares(session, plan, column, &changing, coming.max()).await
+}
+
+/// Frees all the unique values of rows that are about to be deleted, besides their keys.
+pub async fn release_all_values(session: &mut Session, entries: &[PlannedRow<'_>]) -> Result<()> {
+    for group in alike(entries, 0..entries.len()) {
+        let (plan, images) = (&entries[group[0]].0.root, Vec::from_iter(group.iter().map(|index| entries[*index].1)));
+        // A key that has changed only in letter case still matches its row, which stays.
+        let stays = rows::loose_matches(session, &plan.table, plan.key(), &values_of(&images)).await?;
+        let images = Vec::from_iter(images.into_iter().zip(stays).filter(|(_, stays)| !stays).map(|(image, _)| image));
+        for unique in &plan.table.unique_keys {
+            let columns = unique.columns.iter().filter_map(|name| plan.table.column(name));
+            let free = columns.filter(|column| !column.computed && !plan.key().contains(column));
+            if let Some(column) = column_for_spares(plan, free) {
+                give_spares(session, plan, column, &images, None).await?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn refers(plan: &TablePlan, column: &Column) -> bool {
+    plan.table.foreign_keys.iter().any(|key| key.columns.iter().any(|(own, _)| *own == column.name))
+}
+
+/// Null comes last, since a reference that follows a value to null cannot follow it back.
+fn column_for_spares<'a>(plan: &TablePlan, mut free: impl Iterator<Item = &'a Column> + Clone) -> Option<&'a Column> {
+    free.clone()
+        .find(|column| has_spares(column) && !refers(plan, column))
+        .or_else(|| free.find(|column| column.nullable))
+}
+
+async fn give_spares(
+    session: &mut Session,
+    plan: &TablePlan,
+    column: &Column,
+    images: &[&Image],
+    coming: Option<i64>,
+) -> Result<()> {
+    let (dialect, takes_spares) = (session.dialect, has_spares(column) && !refers(plan, column));
+    let mut spares = SpareValues::above(session, plan, column, coming).await?;
+    let released: Vec<Vec<Value>> = images
         .iter()
         .filter_map(|image| {
-            let spare = with_spares.map_or(Value::Null, |column| spares.next(column));
+            let spare = if takes_spares { spares.next(column) } else { Value::Null };
             let spare = coerce_for_write(dialect, spare, &column.kind.ty, column).ok()?;
             Some(image.values[..plan.key_len].iter().cloned().chain([spare]).collect())
         })

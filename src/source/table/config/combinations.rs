@@ -1,16 +1,17 @@
 //! Refuses settings that contradict each other, or that would do nothing together.
 
-use super::settings::{CaptureMethod, CapturedEvent, PublicationSettings, Storage, TableConfig};
+use super::settings::{CaptureMethod, CapturedEvent, PublicationSettings, RecordLayout, Storage, TableConfig};
 use crate::config::Reader;
-use crate::sql::{Database, NO_TRIGGERS};
+use crate::sql::{Database, NO_TRIGGERS, cannot_mirror};
 
-const ONLY_FOR_TRIGGERS: [&str; 12] = [
+const ONLY_FOR_TRIGGERS: [&str; 13] = [
     "poll.method",
     "poll.interval.ms",
     "confirm.batch.size",
     "confirm.timeout.ms",
     "load.balancing",
     "publishing.table",
+    "publishing.schema",
     "publishing.tablespace",
     "index.suffix",
     "trigger.suffix",
@@ -125,8 +126,38 @@ pub fn check(reader: &mut Reader, prefixes: &[&str], config: &TableConfig, datab
                     .is_some_and(|triggers| !triggers.has_tablespaces()),
             "this database has no tablespaces; remove it".to_owned(),
         ),
+        (
+            "publishing.schema",
+            settings.publishing_schema.is_some() && database.is_some_and(|database| database.file().is_some()),
+            "this database has no schemas; remove it".to_owned(),
+        ),
+        (
+            "before.images",
+            settings.before_images && settings.format != RecordLayout::Envelope,
+            "only an envelope has a place for the old row; set record.format=envelope".to_owned(),
+        ),
+        (
+            "before.images",
+            settings.before_images
+                && (settings.storage == Some(Storage::Reference) || settings.referred.is_some() || watch.is_some()),
+            "rows that are read by reference have no old state; remove one of the two".to_owned(),
+        ),
     ];
+    if let Some(dialect) = database.map(|database| database.dialect) {
+        let product = dialect.product();
+        let lacks_old_rows = dialect.triggers().is_some_and(|triggers| !triggers.stages_old_rows());
+        refusals.extend([
+            (
+                "before.images",
+                settings.before_images && lacks_old_rows,
+                format!("the triggers on {product} do not stage old rows; remove it"),
+            ),
+            ("schema.mirror", settings.mirror && dialect.mirroring().is_none(), cannot_mirror(product)),
+        ]);
+    }
     let shape_the_capture = [
+        ("where", settings.filter.is_some()),
+        ("before.images", settings.before_images),
         ("events", !has_all_events),
         ("update.trigger.columns", !settings.update_columns.is_empty()),
         ("loop.detection", settings.loop_detection),

@@ -128,6 +128,9 @@ settings! {
         "columns.mask" masks: Vec<MaskEntry> = "",
         /// The secret of the masks `hash`, also the children's, with at least 16 characters.
         "columns.mask.key" mask_key: Option<Secret> = "",
+        /// Only rows that meet this condition are published, such as `region = 'EU' AND total > 0`. A row that stops meeting
+        /// it is published as a delete.
+        "where" filter: Option<String> = "",
         /// The statements whose changes are staged.
         "events" events: Vec<CapturedEvent> = "insert,update,delete",
         /// If any are listed, an update is staged only if it changes one of them, or the key.
@@ -147,6 +150,9 @@ settings! {
         "referred.object" referred: Option<TableRef> = "",
         /// The publishing table. By default `p_<table>`, in the table's schema.
         "publishing.table" publishing_table: Option<PublishingName> = "",
+        /// The schema for the publishing tables and all else that the capture makes, besides the triggers. It must exist. A
+        /// publishing table there is `p_<schema>_<table>` by default.
+        "publishing.schema" publishing_schema: Option<Identifier> = "",
         /// The tablespace that a new publishing table goes in, on PostgreSQL and MySQL.
         "publishing.tablespace" tablespace: Option<Identifier> = "",
         /// Ends the name of the index of waiting rows, which is made under `mark` or if this is set. Up to 13 characters.
@@ -165,6 +171,11 @@ settings! {
         "backfill" backfill: Option<bool> = "",
         /// `row` is the bare row. `envelope` is Debezium's `before`, `after`, `source` and `op`.
         "record.format" format: RecordLayout = "row",
+        /// Whether the envelope of an update has the old row as `before`.
+        "before.images" before_images: bool = "false",
+        /// Whether the schemas also tell NOT NULL, defaults, counters and indexes, and which columns were renamed or dropped, for
+        /// a sink with the same setting.
+        "schema.mirror" mirror: bool = "false",
     }
 }
 

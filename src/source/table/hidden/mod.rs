@@ -1,6 +1,7 @@
 //! Decides which columns may leave the database. The present config decides, also for changes that were captured under
 //! an earlier one. A column that may be a hidden one under another name is not published.
 
+pub mod filter;
 pub mod masks;
 
 use std::collections::BTreeSet;
@@ -36,7 +37,9 @@ pub fn hides_any(captured: &CapturedTable, hidden_fields: &[String]) -> bool {
 /// Whether a value that was captured under this name may be published. A name that the table no longer has may have
 /// been a hidden column's, so its value is published only if nothing is hidden.
 pub fn may_leave(captured: &CapturedTable, hides_any: bool, name: &str) -> bool {
-    captured.columns.iter().any(|column| column.name == name) || !hides_any && captured.wants(name)
+    // A mirror may have dropped the column already, and would add it again.
+    let is_mirrored = captured.mirror.as_ref().is_none_or(|mirror| mirror.present_name(name).is_some());
+    captured.columns.iter().any(|column| column.name == name) || !hides_any && captured.wants(name) && is_mirrored
 }
 
 /// Whether a key that changes were captured under has a column that the table still has, and that is hidden now.

@@ -10,7 +10,7 @@ use crate::source::trigger::install::installer::Installed;
 use crate::source::trigger::install::shapes::trigger_spec;
 use crate::source::trigger::state::trigger_table::TriggerTable;
 use crate::sql::statement::rows;
-use crate::sql::{Column, OnConflict, Opcode, Session, TriggerSpec};
+use crate::sql::{Column, OnConflict, Opcode, Session, TriggerSpec, adb};
 
 /// The application's writes to these rows wait for one such transaction.
 const KEYS_AT_ONCE: usize = 200;
@@ -58,7 +58,7 @@ pub async fn restage(
 /// pass looks again in its own snapshot. Returns false if the server cannot read one of the keys.
 async fn stage_references(
     session: &mut Session,
-    Installed { layout, .. }: &Installed,
+    Installed { layout, state, .. }: &Installed,
     spec: &TriggerSpec<'_>,
     keys: &[&[Value]],
     opcode: Opcode,
@@ -70,7 +70,9 @@ async fn stage_references(
         .map(|staging_column| Column { name: staging_column.name.clone(), ..staging_column.column.clone() });
     let columns: Vec<Column> =
         staging_columns.chain([layout.opcode.clone(), layout.shape.clone().ok_or_else(no_shape)?]).collect();
-    let own = [Value::Int(opcode as i64), Value::Int(spec.reference_shape())];
+    let has_filter = !state.filter.is_empty();
+    let own =
+        [Value::Int(if has_filter { adb::REPAIR_OPCODE } else { opcode as i64 }), Value::Int(spec.reference_shape())];
     let staged: Vec<Vec<Value>> = keys.iter().map(|key| [key, &own[..]].concat()).collect();
     match rows::insert(session, &layout.table, &columns, &rows::slices(&staged), OnConflict::Fail).await {
         Err(error) if error.class() == ErrorClass::Record => Ok(false),

@@ -15,11 +15,11 @@ use crate::kafka::TopicRouter;
 use crate::log_target;
 use crate::source::table::backfill::Backfill;
 use crate::source::table::backfill_progress::BackfillProgress;
-use crate::source::table::config::settings::PublicationSettings;
+use crate::source::table::config::source_config::TableSourceConfig;
 use crate::source::table::shard::Share;
 use crate::source::table::tracking::catalog_watch::CatalogWatch;
 use crate::source::trigger::ack::settling::{Settling, SettlingTarget};
-use crate::source::trigger::install::installer::{Installed, Installer};
+use crate::source::trigger::install::installer::{Installation, Installed, Installer};
 use crate::source::trigger::read::low_water_mark::LowWaterMark;
 use crate::source::trigger::read::pending_keys;
 use crate::source::trigger::read::position::PassPosition;
@@ -30,7 +30,7 @@ use crate::source::trigger::state::capture_state::CaptureState;
 use crate::source::trigger::state::mutex::MutexRow;
 use crate::source::trigger::state::receipt::{PublishedRows, Receipt};
 use crate::source::trigger::state::trigger_table::TriggerTable;
-use crate::sql::{DeliveryStatus, Dialect, RowId, Session, TableKind, TableName};
+use crate::sql::{ConnectionPurpose, DeliveryStatus, Dialect, RowId, Session, TableKind, TableName};
 
 /// A pass must be short, since `ALTER TABLE` queues behind its snapshot, and the application behind that.
 pub const MAX_PASS_DURATION: Duration = Duration::from_secs(1);
@@ -72,6 +72,8 @@ pub struct TableFeed {
     settling_target: Arc<SettlingTarget>,
     /// Whether the last pass stopped at a reference, so that the next must lock the table that it refers to.
     pub expects_references: bool,
+    /// Whether the triggers are out of date, because the table was locked. No backfill runs meanwhile.
+    pub awaits_rebuild: bool,
 }
 
 impl TableFeed {
@@ -80,7 +82,7 @@ impl TableFeed {
     pub async fn open(
         session: &mut Session,
         context: &TaskContext,
-        settings: &PublicationSettings,
+        TableSourceConfig { database, settings, .. }: &TableSourceConfig,
         captured: TriggerTable,
         share: Share,
         offsets: &[SourceOffset],
@@ -93,11 +95,22 @@ impl TableFeed {
             }
         }
         let installer = Installer { context, settings, captured: &captured, receipts: &receipts, shards: share.of };
+        let mut awaits_rebuild = false;
         let mut installed = match share.number {
             _ if is_draining => installer.as_stored(session).await?,
-            0 => installer.install(session).await?,
+            0 => match installer.install(session).await? {
+                Installation::Done(installed) => *installed,
+                Installation::Blocked(error) => {
+                    (*session, awaits_rebuild) = (database.connect(ConnectionPurpose::Capture).await?, true);
+                    let warning = format!("{error}. Its changes are still published, and this is tried again shortly");
+                    Installed { warnings: vec![warning], ..installer.as_stored(session).await? }
+                }
+            },
             _ => installer.inspect(session).await?,
         };
+        if let Some(mirror) = &captured.mirror {
+            mirror.remember(&installed.state.columns);
+        }
         let mut target = SettlingTarget::open(session, context, &captured, &installed, share.number).await?;
         if let Some(cause) = target.settle_receipts(session, &receipts).await? {
             let mut mutex_row = installer.mutex_row(session).await?;
@@ -131,7 +144,9 @@ impl TableFeed {
         let inherited = own_receipt.into_iter().flat_map(|receipt| receipt.backfill.iter().cloned());
         Ok(Self {
             staged: StagedRows::new(session.dialect, &captured, &installed, share.buckets()),
-            backfill: Backfill::resume(session.dialect, &captured, ordered, &progress).filter(|_| !is_draining),
+            backfill: Backfill::resume(session.dialect, &captured, ordered, &progress)
+                .filter(|_| !is_draining && !awaits_rebuild),
+            awaits_rebuild,
             inherited: BackfillProgress::of_others(&ordered.id, share.buckets(), inherited),
             router: captured.router.clone(),
             low_water_mark: LowWaterMark::default(),
@@ -155,7 +170,7 @@ impl TableFeed {
         if stored.gaps != state.gaps {
             context.report.show_gaps(&table.to_string(), &stored.gaps);
         }
-        if stored.backfill.id != state.backfill.id {
+        if stored.backfill.id != state.backfill.id && !self.awaits_rebuild {
             self.progress = BackfillProgress::gather(&stored.backfill.id, self.share.buckets(), [].into_iter());
             self.backfill = Backfill::resume(dialect, &self.captured, &stored.backfill, &self.progress);
             self.inherited.clear();
@@ -197,10 +212,11 @@ impl TableFeed {
         })
     }
 
-    /// When rows are staged by value, only a backfill reads the table itself, so it is locked only when it will be read.
+    /// When rows are staged by value, only a backfill or a filter reads the table itself, so it is locked only when it will be read.
     fn reads_rows(&self) -> bool {
         self.expects_references
             || self.backfill.is_some()
+            || self.captured.filter.is_some()
             || self.installed.shapes.iter().any(|shape| shape.by_reference)
     }
 

@@ -14,6 +14,7 @@ use crate::source::table::config::settings::PublicationSettings;
 use crate::source::table::config::source_config::TableSourceConfig;
 use crate::source::table::feed::{ChangeFeed, ChangeOrigin, FeedStanding, RefusedChange};
 use crate::source::table::hidden;
+use crate::source::table::selection::parents_first;
 use crate::source::table::shard::Share;
 use crate::source::table::tracking::catalog_watch::CatalogWatch;
 use crate::source::table::transactions::cannot_set_aside;
@@ -30,6 +31,8 @@ use crate::sql::{ConnectionPurpose, DeliveryStatus, RowId, Session};
 /// Together with the batches on their way to Kafka, this limit bounds the size of a receipt.
 const MAX_BATCHES_SETTLING: u64 = 4;
 const MAX_BATCHES_UNCONFIRMED: u64 = 1000;
+/// While a locked table keeps its old triggers, the task publishes for this many times as long as it took to try.
+const REST_BETWEEN_REBUILDS: u32 = 4;
 
 /// Delivers the rows that wait in publishing tables, and has them deleted or marked once Kafka has them.
 ///
@@ -57,6 +60,7 @@ pub struct TriggerFeed {
     unconfirmed_since: Option<Instant>,
     was_idle: bool,
     is_draining: bool,
+    next_rebuild: Option<Instant>,
 }
 
 async fn watch(session: &mut Session, config: &TableSourceConfig, tables: &[TableFeed]) -> Result<CatalogWatch> {
@@ -70,17 +74,16 @@ impl TriggerFeed {
         let settings = &config.settings;
         let share = Share::of_task(settings, context);
         let mut session = config.database.connect(ConnectionPurpose::Capture).await?;
-        let mut before = None;
+        let (mut before, began) = (None, Instant::now());
         // Installing changes the catalog, so this repeats until a round leaves the catalog as it found it.
         let (tables, catalog) = loop {
             let (mut tables, all) = (Vec::new(), selection::select(&mut session, config).await?);
             for warning in hidden::warnings(config, &all).into_iter().filter(|_| context.task == 0) {
                 context.report.warn(warning);
             }
-            for captured in all {
+            for captured in parents_first(all) {
                 if captured.is_assigned_to(settings, context) {
-                    tables
-                        .push(TableFeed::open(&mut session, context, settings, captured, share, offsets, false).await?);
+                    tables.push(TableFeed::open(&mut session, context, config, captured, share, offsets, false).await?);
                 }
             }
             let catalog = watch(&mut session, config, &tables).await?;
@@ -88,7 +91,9 @@ impl TriggerFeed {
                 break (tables, catalog);
             }
         };
-        Self::of_tables(session, config, context, tables, catalog).await
+        let is_blocked = tables.iter().any(|table| table.awaits_rebuild);
+        let next_rebuild = is_blocked.then(|| Instant::now() + began.elapsed() * REST_BETWEEN_REBUILDS);
+        Ok(Self { next_rebuild, ..Self::of_tables(session, config, context, tables, catalog).await? })
     }
 
     /// Starts a feed for captures whose triggers have been dropped. It fails as outdated once it has published their rows.
@@ -101,8 +106,7 @@ impl TriggerFeed {
         let (mut session, mut tables) = (config.database.connect(ConnectionPurpose::Capture).await?, Vec::new());
         let share = Share { number: 0, of: 1 };
         for captured in captures {
-            tables
-                .push(TableFeed::open(&mut session, context, &config.settings, captured, share, offsets, true).await?);
+            tables.push(TableFeed::open(&mut session, context, config, captured, share, offsets, true).await?);
         }
         let catalog = watch(&mut session, config, &tables).await?;
         Ok(Self { is_draining: true, ..Self::of_tables(session, config, context, tables, catalog).await? })
@@ -145,6 +149,7 @@ impl TriggerFeed {
             unconfirmed_since: None,
             was_idle: false,
             is_draining: false,
+            next_rebuild: None,
         })
     }
 
@@ -203,13 +208,23 @@ impl TriggerFeed {
         Ok(())
     }
 
+    /// Whether the table's backfill waits for that of a table which it refers to. Within a cycle, the first does not.
+    fn awaits_parents(&self, table: usize) -> bool {
+        let TableFeed { captured, backfill, .. } = &self.tables[table];
+        let is_awaited =
+            |other: &TableFeed| other.backfill.is_some() && captured.parents.contains(&other.captured.table.name);
+        backfill.is_some() && self.tables[..table].iter().any(is_awaited)
+    }
+
     async fn read_table_by_table(&mut self, batch: &mut StagedBatch<'_>, touched: &mut BTreeSet<usize>) -> Result<()> {
         while !batch.builder.is_full() {
             let mut current = match self.pass.take() {
                 Some(current) => current,
                 None => {
                     let Some(table) = self.round.pop_front() else { break };
-                    (table, self.tables[table].open_pass(&mut self.session).await?)
+                    let mut pass = self.tables[table].open_pass(&mut self.session).await?;
+                    pass.may_backfill = !self.awaits_parents(table);
+                    (table, pass)
                 }
             };
             self.advance(&mut current, batch, touched).await?;
@@ -217,7 +232,8 @@ impl TriggerFeed {
             if self.tables[*table].expects_references {
                 self.round.push_back(*table);
             }
-            if !(pass.has_more && pass.is_young() && self.session.dialect.is_concurrent()) {
+            let has_more = pass.has_more && (pass.may_backfill || !pass.is_drained);
+            if !(has_more && pass.is_young() && self.session.dialect.is_concurrent()) {
                 self.close_pass().await?;
             }
         }
@@ -292,6 +308,9 @@ impl TriggerFeed {
     /// Fails if a table has changed. Otherwise it takes up what others have stored about the captures.
     async fn look_at_catalog(&mut self) -> Result<()> {
         self.catalog.check(&mut self.session).await?;
+        if self.next_rebuild.is_some_and(|due| due <= Instant::now()) {
+            return Err(Fault::Outdated.error("the triggers of a locked table are out of date; trying again"));
+        }
         let mutex_tables: BTreeSet<_> = self.tables.iter().map(|table| table.installed.mutex_table.clone()).collect();
         let mut states = HashMap::new();
         for mutex_table in mutex_tables {
@@ -363,7 +382,7 @@ impl ChangeFeed for TriggerFeed {
     fn standing(&self) -> FeedStanding {
         FeedStanding {
             is_whole: self.is_whole,
-            is_backfilling: self.tables.iter().any(|table| table.backfill.is_some()),
+            is_backfilling: self.tables.iter().any(|table| table.backfill.is_some() || table.awaits_rebuild),
         }
     }
 

@@ -10,6 +10,7 @@ use crate::failpoint;
 use crate::source::table::backfill_progress::BackfillProgress;
 use crate::source::table::config::settings::{PollMethod, PublicationSettings, RecordLayout};
 use crate::source::table::hidden;
+use crate::source::table::hidden::filter::FILTER_CHANGED;
 use crate::source::table::shard::Buckets;
 use crate::source::table::tracking::continuity::differ;
 use crate::source::table::tracking::fields;
@@ -32,6 +33,13 @@ pub struct Installed {
     pub warnings: Vec<String>,
 }
 
+/// What came of installing a capture.
+pub enum Installation {
+    Done(Box<Installed>),
+    /// A lock was in the way of the rebuild, but the earlier triggers still stage every change. The session may be in any state.
+    Blocked(Error),
+}
+
 /// Installs or inspects the capture of one table for a connector.
 pub struct Installer<'a> {
     pub context: &'a TaskContext,
@@ -44,7 +52,7 @@ pub struct Installer<'a> {
 impl Installer<'_> {
     /// Takes the capture for this connector, and makes or updates it. It takes no lock on the table if all is in place
     /// already.
-    pub async fn install(&self, session: &mut Session) -> Result<Installed> {
+    pub async fn install(&self, session: &mut Session) -> Result<Installation> {
         let Self { context, captured, .. } = self;
         let mut mutex_row = MutexRow::take(session, context, &self.settings.mutex_table.0, captured).await?;
         let (mut state, wanted) = self.plan(session, &mutex_row.state).await?;
@@ -55,21 +63,29 @@ impl Installer<'_> {
             state.backfill.start_again();
         }
         let mut warnings = Vec::from_iter(self.follow_destination(&mut state));
+        self.follow_filter(&mut state);
         mutex_row.save(session, state.clone()).await?;
+
         if self.keeps_released_triggers(&state) {
             warnings.push(format!(
                 "the triggers on {} are those of an earlier release, which ordinary maintenance can upset; have an \
                  administrator publish the table again",
                 captured.table.name
             ));
-        } else if !captured.settings().is_manual() {
-            let steps = publishing_table_steps(session, captured, &mut state, false).await?;
-            run_steps(session, steps).await?;
-            mutex_row.save(session, state).await?;
         }
         if !captured.settings().is_manual() {
+            let may_wait = wanted.first().is_some_and(|own| own.has_triggers)
+                && state.trigger_sets.values().all(|set| set.format_version != FormatVersion::FIRST)
+                && (state.backfill.copied || !captured.key.is_empty())
+                // Earlier triggers may not stage the columns that decide whether a delete is published.
+                && state.filter.is_empty()
+                && self.shards == 1
+                && session.dialect.is_concurrent();
+            match self.rebuild(session, state, wanted, &mut mutex_row).await {
+                Err(error) if may_wait && error.fault == Fault::Contention => return Ok(Installation::Blocked(error)),
+                outcome => outcome?,
+            }
             let spec = trigger_spec(captured, &mutex_row.state, self.notifies());
-            trigger_sets::install_outdated(session, captured, &spec, wanted, &mut mutex_row).await?;
             let has_published = self.receipts.iter().any(|receipt| receipt.capture == mutex_row.state.id);
             if captured.key.is_empty()
                 && captured.settings().backfills()
@@ -83,7 +99,31 @@ impl Installer<'_> {
         }
         let installed = self.describe(session, mutex_row).await?;
         warnings.extend(session.dialect.disorder(session, &installed.layout).await?);
-        Ok(Installed { warnings, ..installed })
+        Ok(Installation::Done(Box::new(Installed { warnings, ..installed })))
+    }
+
+    async fn rebuild(
+        &self,
+        session: &mut Session,
+        mut state: CaptureState,
+        wanted: Vec<TriggerSurvey>,
+        mutex_row: &mut MutexRow,
+    ) -> Result<()> {
+        if !self.keeps_released_triggers(&state) {
+            let steps = publishing_table_steps(session, self.captured, &mut state, false).await?;
+            run_steps(session, steps).await?;
+            mutex_row.save(session, state).await?;
+        }
+        let spec = trigger_spec(self.captured, &mutex_row.state, self.notifies());
+        trigger_sets::install_outdated(session, self.captured, &spec, wanted, mutex_row).await
+    }
+
+    fn follow_filter(&self, state: &mut CaptureState) {
+        let before = std::mem::replace(&mut state.filter, self.captured.filter_text().to_owned());
+        if before != state.filter && !self.receipts.is_empty() {
+            state.open_gap(FILTER_CHANGED.to_owned());
+            self.order_backfill(state, true);
+        }
     }
 
     /// Orders a backfill if the records go to other topics than before. Returns a warning if the table can have no
@@ -148,6 +188,7 @@ impl Installer<'_> {
             && !(spec.loop_detection || spec.notify)
             && spec.names.suffix.is_empty()
             && captured.route.is_empty()
+            && captured.filter.is_none()
             && settings.format == RecordLayout::Row
             && captured.config.watched().is_none();
         Ok(self.keeps_released_triggers(state)
@@ -211,7 +252,8 @@ impl Installer<'_> {
             }
         }
         let has_lost_continuity = continuity::assess(session, captured, self.receipts, &wanted, &mut state).await?;
-        let everything = has_lost_continuity || state.key() != stored.key();
+        let is_filled_by_mirror = captured.mirror.as_ref().is_some_and(|mirror| mirror.follow(&mut state.columns));
+        let everything = has_lost_continuity || is_filled_by_mirror || state.key() != stored.key();
         self.order_backfill(&mut state, everything);
         Ok((state, wanted))
     }

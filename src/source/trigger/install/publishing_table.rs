@@ -2,7 +2,7 @@
 
 use crate::connector::{Error, Result};
 use crate::failpoint;
-use crate::source::trigger::state::capture_state::CaptureState;
+use crate::source::trigger::state::capture_state::{CaptureState, StagedShape};
 use crate::source::trigger::state::trigger_table::TriggerTable;
 use crate::sql::schema::ddl;
 use crate::sql::{Right, Session, shorten};
@@ -35,8 +35,8 @@ pub async fn publishing_table_steps(
     for staging_column in state
         .shapes
         .iter()
-        .flat_map(|shape| &shape.columns)
-        .filter_map(|column| state.staging_columns.get_key_value(&column.staging_column))
+        .flat_map(StagedShape::staging_columns)
+        .filter_map(|name| state.staging_columns.get_key_value(name))
     {
         if !staging_columns.contains(&staging_column) {
             staging_columns.push(staging_column);

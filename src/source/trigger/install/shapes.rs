@@ -40,6 +40,7 @@ pub fn shape_of_foreign_table(captured: &TriggerTable, layout: &PublishingLayout
         columns,
         key: captured.key.iter().map(|column| column.name.clone()).collect(),
         by_reference: captured.by_reference || has_only_key,
+        old_row: Vec::new(),
     })
 }
 
@@ -58,14 +59,23 @@ pub fn add_shape(dialect: &dyn TriggerCapture, captured: &TriggerTable, state: &
             None if is_reserved(&lower)
                 || state.staging_columns.keys().any(|staging_column| staging_column.to_lowercase() == lower) =>
             {
-                format!("{}column_{}", adb::PREFIX, state.staging_columns.len() + 1)
+                numbered_column(state)
             }
             None => column.name.clone(),
         };
         state.staging_columns.insert(staging_column.clone(), sql_type);
         columns.push(StagedColumn { name: column.name, staging_column, kind: column.kind });
     }
+    let mut old_row = Vec::new();
+    for column in columns.iter().filter(|_| captured.settings().before_images) {
+        let pairs = state.shapes.iter().flat_map(|shape| shape.columns.iter().zip(&shape.old_row));
+        let mut earlier = pairs.filter(|(other, _)| other.staging_column == column.staging_column);
+        let name = earlier.next().map_or_else(|| numbered_column(state), |(_, name)| name.clone());
+        state.staging_columns.insert(name.clone(), state.staging_columns[&column.staging_column].clone());
+        old_row.push(name);
+    }
     let shape = StagedShape {
+        old_row,
         columns,
         key: captured.key.iter().map(|column| column.name.clone()).collect(),
         by_reference: captured.by_reference,
@@ -73,6 +83,10 @@ pub fn add_shape(dialect: &dyn TriggerCapture, captured: &TriggerTable, state: &
     if state.shapes.last() != Some(&shape) {
         state.shapes.push(shape);
     }
+}
+
+fn numbered_column(state: &CaptureState) -> String {
+    format!("{}column_{}", adb::PREFIX, state.staging_columns.len() + 1)
 }
 
 /// Whether the newest shape has the columns and the key that the table would be staged with, in whatever staging
@@ -84,6 +98,7 @@ pub fn last_shape_fits(captured: &TriggerTable, state: &CaptureState) -> bool {
         columns.eq(staged.iter().map(|column| (&column.name, &column.kind)))
             && shape.key.iter().eq(captured.key.iter().map(|column| &column.name))
             && shape.by_reference == captured.by_reference
+            && shape.old_row.is_empty() != captured.settings().before_images
     })
 }
 
@@ -115,6 +130,9 @@ pub fn trigger_spec<'a>(captured: &'a TriggerTable, state: &CaptureState, notify
         key: staging_columns_of(&captured.key),
         of_deleted: if settings.format == RecordLayout::Envelope { staging_columns.clone() } else { identity.clone() },
         identity,
+        of_old_row: (staging_columns.iter().zip(state.shapes.last().into_iter().flat_map(|shape| &shape.old_row)))
+            .map(|(staged, name)| StagingColumn { column: staged.column.clone(), name: name.clone() })
+            .collect(),
         events: captured.events(),
         update_columns: settings
             .update_columns

@@ -71,6 +71,7 @@ impl DriftedRows {
                 .key_places
                 .iter()
                 .chain(record_builder.route_places.iter().flatten())
+                .chain(record_builder.filter_places().unwrap_or_default())
                 .map(|place| columns[*place].0);
             let is_same_row = identity.all(|place| other.get(place) == row.values.get(place));
             change.is_silent = is_same_row && op == Op::Delete;

@@ -14,7 +14,8 @@ pub struct ShapeReading {
     /// The places of the shape's columns that may be published, which `record_builder` has. It is `None` if all may.
     pub kept: Option<Vec<usize>>,
     pub record_builder: Arc<RecordBuilder>,
-    pub hides_key: bool,
+    /// Whether not even the keys may be published.
+    pub is_withheld: bool,
     pub by_reference: bool,
 }
 
@@ -32,12 +33,14 @@ impl ShapeReading {
         // A referred view may leave out or change rows and values that were staged before it was named.
         let has_todays_key = shape.key.iter().eq(captured.key.iter().map(|column| &column.name));
         let is_referred = captured.settings().referred.is_some() && captured.by_reference;
+        let record_builder = Arc::new(RecordBuilder::new(dialect, captured, &columns, key_places));
         Self {
-            record_builder: Arc::new(RecordBuilder::new(dialect, captured, &columns, key_places)),
             kept: Some(kept).filter(|kept| kept.len() < shape.columns.len()),
-            hides_key: !is_current
+            is_withheld: !is_current
                 && (hidden::hides_key(captured, shape.key.iter())
+                    || record_builder.filter_places().is_none()
                     || is_referred && !has_todays_key && !shape.by_reference),
+            record_builder,
             by_reference: shape.by_reference || is_referred,
             shape: shape.clone(),
         }

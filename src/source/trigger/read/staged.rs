@@ -21,7 +21,7 @@ use crate::source::trigger::install::installer::Installed;
 use crate::source::trigger::state::receipt::PublishedRows;
 use crate::source::trigger::state::stamp::Stamp;
 use crate::source::trigger::state::trigger_table::TriggerTable;
-use crate::sql::{Column, Dialect, Opcode, PublishingLayout, RowId, Session, Sql, TableRef};
+use crate::sql::{Column, Dialect, Opcode, PublishingLayout, RowId, Session, Sql, TableRef, adb};
 
 const MIN_ROWS: usize = 16;
 
@@ -35,6 +35,8 @@ pub struct StagedRows {
     current: usize,
     drifted: DriftedRows,
     referred: Arc<Referred>,
+    /// This is there if a change to a column of the filter is staged as a delete and an insert of one key.
+    identities: Option<Referred>,
     named_objects: HashMap<String, Arc<Referred>>,
     buckets: Buckets,
     row_size: RowSizeEstimate,
@@ -62,10 +64,18 @@ impl StagedRows {
                 of_others(&layout.referred_object),
             ],
             layout: layout.clone(),
-            current: shapes.len() - 1,
+            // The newest shape's columns are missing while a lock holds up the rebuild.
+            current: (shapes
+                .iter()
+                .rposition(|shape| shape.staging_columns().all(|name| layout.table.column(name).is_some())))
+            .unwrap_or(shapes.len() - 1),
             shapes: shapes.iter().map(|shape| ShapeReading::new(dialect, captured, *hides_columns, shape)).collect(),
             drifted: DriftedRows::new(shapes.clone(), *hides_columns),
             referred: Arc::new(Referred::default_of(dialect, captured)),
+            identities: (captured.identity().len() > captured.address().len()
+                && captured.events().insert
+                && captured.events().update)
+                .then(|| Referred::of_identities(dialect, captured)),
             named_objects: HashMap::new(),
             buckets,
             row_size: RowSizeEstimate::default(),
@@ -96,6 +106,10 @@ impl StagedRows {
             let is_by_value = !captured.by_reference && !captured.settings().is_manual();
             referred.resolve(session, captured, &record_builder, &mut changes, is_by_value, budget).await?;
             record_builder = referred.record_builder.clone();
+        } else if let Some(identities) = &self.identities {
+            identities
+                .rejoin_updates(session, &record_builder, &mut changes, captured.settings().before_images)
+                .await?;
         }
         record_builder.attach_children(session, captured, &mut changes, budget).await?;
         if changes.len() < stamps.len() {
@@ -156,7 +170,7 @@ impl StagedRows {
                 };
                 if let StagedRowAction::Withhold = action {
                     gap = Some(
-                        "changes were staged under an earlier key, which the config does not let leave".to_owned(),
+                        "changes were staged under an earlier key, which the config does not let leave, or without a column of where".to_owned(),
                     );
                     action = self.pass_over(stamp.id);
                 }
@@ -208,9 +222,9 @@ impl StagedRows {
 
     fn statement(&self, session: &Session, position: &PassPosition, limit: usize) -> Sql {
         let mut sql = session.sql("SELECT ");
-        sql.list(", ", &self.shapes[self.current].shape.columns, |sql, column| {
-            sql.read(&column.staging_column, &column.kind)
-        });
+        let shape = &self.shapes[self.current].shape;
+        let columns = shape.staging_columns().zip(shape.columns.iter().cycle());
+        sql.list(", ", columns, |sql, (name, column)| sql.read(name, &column.kind));
         for column in [&self.layout.opcode].into_iter().chain(self.optional.iter().flatten()) {
             sql.push(", ").read(&column.name, &column.kind);
         }
@@ -242,7 +256,10 @@ impl StagedRows {
         own: StagingMetadata,
         mut values: Vec<Value>,
     ) -> Result<StagedRowAction> {
-        let op = match own.opcode.as_whole_number().and_then(Opcode::from_number) {
+        let opcode = own.opcode.as_whole_number();
+        let is_repair = opcode == Some(adb::REPAIR_OPCODE) && !captured.settings().is_manual();
+        let op = match opcode.and_then(Opcode::from_number) {
+            None if is_repair => Op::Upsert,
             // ADB takes a message without an opcode for an insert.
             None if own.opcode.is_null() => Op::Insert,
             None => {
@@ -260,7 +277,10 @@ impl StagedRows {
         };
         let (record_builder, change, by_reference) = if own.is_drifted() {
             match self.drifted.read(session.triggers()?, captured, &own.drift.to_text(), op) {
-                Ok((record_builder, _)) if hidden::hides_key(captured, record_builder.key_names()) => {
+                Ok((record_builder, _))
+                    if hidden::hides_key(captured, record_builder.key_names())
+                        || record_builder.filter_places().is_none() =>
+                {
                     return Ok(StagedRowAction::Withhold);
                 }
                 Ok((record_builder, change)) => {
@@ -279,13 +299,17 @@ impl StagedRows {
                     own.stamp.id.sequence, self.layout.table.name
                 ))
             };
-            let ShapeReading { shape, kept, record_builder, hides_key, by_reference } =
+            let ShapeReading { shape, kept, record_builder, is_withheld, by_reference } =
                 self.shapes.get(index).ok_or_else(unknown)?;
             if std::mem::replace(&mut self.current, index) != index {
                 return Ok(StagedRowAction::ReadAgain);
             }
-            if *hides_key {
+            if *is_withheld {
                 return Ok(StagedRowAction::Withhold);
+            }
+            let mut old_row = values.split_off(shape.columns.len());
+            if op != Op::Update || !captured.settings().before_images || !own.drift.is_null() {
+                old_row.clear();
             }
             if let Value::Text(packed) = &own.drift {
                 let Some(unpacked) = drift::unpack(session.triggers()?, packed, shape) else {
@@ -293,16 +317,23 @@ impl StagedRows {
                 };
                 values = unpacked;
             } else {
-                for (value, column) in values.iter_mut().zip(&shape.columns) {
+                for (value, column) in values.iter_mut().chain(&mut old_row).zip(shape.columns.iter().cycle()) {
                     session.dialect.decode_in_place(value, &column.kind)?;
                 }
             }
-            if let Some(kept) = kept {
-                values = kept.iter().map(|place| std::mem::take(&mut values[*place])).collect();
-            }
+            let published = |mut row: Vec<Value>| match kept {
+                Some(kept) => kept.iter().map(|place| std::mem::take(&mut row[*place])).collect(),
+                None => row,
+            };
+            let mut change = CapturedChange { is_selected: is_repair, ..CapturedChange::new(op, published(values)) };
             // A negative shape marks a reference among rows that are staged by value.
-            (record_builder.clone(), CapturedChange::new(op, values), *by_reference || number < 0)
+            let by_reference = *by_reference || number < 0;
+            if !old_row.is_empty() && !by_reference {
+                change.set_old_row(published(old_row));
+            }
+            (record_builder.clone(), change, by_reference)
         };
+
         let given = |value: &Value| value.as_str().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
         let referred = match given(&own.referred_object) {
             Some(name) => match self.named_object(session, captured, name).await {

@@ -8,6 +8,7 @@ use crate::connector::{FormatVersion, Gap};
 use crate::record::Type;
 use crate::source::table::backfill_progress::{BackfillOrder, FieldPath};
 use crate::source::table::hidden::SeenColumns;
+use crate::source::table::tracking::mirror::ColumnHistory;
 use crate::sql::{ColumnType, TableIdentity, TableName, TriggerNames};
 
 /// The triggers' format. It rises when an older release could not read what they stage, or must not replace them. A
@@ -56,6 +57,11 @@ pub struct CaptureState {
     /// A digest of the settings that choose the records' topics. A new topic lacks the existing rows.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub destination: String,
+    /// The setting `where` that rows were last published under.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub filter: String,
+    #[serde(default, skip_serializing_if = "ColumnHistory::is_empty")]
+    pub columns: ColumnHistory,
     pub backfill: BackfillOrder,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
@@ -124,6 +130,15 @@ pub struct StagedShape {
     pub columns: Vec<StagedColumn>,
     pub key: Vec<String>,
     pub by_reference: bool,
+    /// With `before.images`, the staging column that receives the old value of each of `columns`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub old_row: Vec<String>,
+}
+
+impl StagedShape {
+    pub fn staging_columns(&self) -> impl Iterator<Item = &String> {
+        self.columns.iter().map(|column| &column.staging_column).chain(&self.old_row)
+    }
 }
 
 /// A column of the source, with the column of the publishing table that receives it.

@@ -11,7 +11,7 @@ use crate::connector::{Error, Result};
 use crate::source::table::config::settings::{CapturedEvent, Storage, TableConfig, TableSettings};
 use crate::source::table::config::source_config::TableSourceConfig;
 use crate::source::table::selection::{self, TableSelector, is_reserved};
-use crate::sql::{Column, Identifier, Session, Table, TableKind, TableName, TableRef, shorten};
+use crate::sql::{Column, Identifier, Session, StagingColumn, Table, TableKind, TableName, TableRef, shorten};
 
 struct TriggerSelector<'a> {
     mutex_table: &'a str,
@@ -81,7 +81,20 @@ pub async fn apply(
     if key.is_empty() && (by_reference || !settings.events.contains(&CapturedEvent::Insert)) {
         return refuse("it has no key, which references, updates and deletes need; set key.columns");
     }
+    if by_reference && settings.before_images {
+        return refuse("its rows are staged by reference, and so have no old state; remove before.images");
+    }
     let base = Arc::new(selection::resolve(session, table, config, key, route, assignment, None).await?);
+    if settings.before_images {
+        let staged = |column: &Column| StagingColumn { column: column.clone(), name: column.name.clone() };
+        let both_rows = Vec::from_iter(base.columns.iter().chain(&base.columns).map(staged));
+        if !session.triggers()?.has_room_for(&both_rows) {
+            let table = &base.table.name;
+            return Err(Error::setup(format!(
+                "{table} has too many columns for before.images; publish fewer, or read the log"
+            )));
+        }
+    }
     Ok(TriggerTable { base, publishing, by_reference })
 }
 
@@ -111,13 +124,19 @@ pub fn default_publishing_name(table: &TableName) -> TableName {
 }
 
 async fn publishing_name(session: &mut Session, table: &Table, settings: &TableSettings) -> Result<TableName> {
-    let default = default_publishing_name(&table.name);
     let exact = |text: &String| Identifier { text: text.clone(), quoted: true };
-    let beside = table.name.schema.as_ref().map(exact);
+    let schema = settings.publishing_schema.clone().or_else(|| table.name.schema.as_ref().map(exact));
     let name = match &settings.publishing_table {
-        Some(own) => TableRef { schema: own.0.schema.clone().or(beside), name: own.0.name.clone() },
-        None if settings.is_manual() => TableRef { schema: beside, name: Identifier::bare(&default.name) },
-        None => return Ok(default),
+        Some(own) => TableRef { schema: own.0.schema.clone().or(schema), name: own.0.name.clone() },
+        // Tables of one name in two schemas must not meet there.
+        None if settings.publishing_schema.is_some() => TableRef {
+            schema,
+            name: exact(&shorten(&format!("p_{}_{}", table.name.schema_name(), table.name.name), "")),
+        },
+        None if settings.is_manual() => {
+            TableRef { schema, name: Identifier::bare(default_publishing_name(&table.name).name) }
+        }
+        None => return Ok(default_publishing_name(&table.name)),
     };
     // ADB's names are in capitals.
     let capitals = TableRef { name: Identifier::bare(name.name.text.to_uppercase()), ..name.clone() };

@@ -136,21 +136,27 @@ impl Catalog for MySql {
         column: &Column,
         to: &str,
     ) -> Result<Option<String>> {
-        let shown = session.query(session.sql("SHOW CREATE TABLE ").table(table).done()).await?.concat();
-        let (name, definition) = (self.quote(&column.name), shown.get(1).map(Value::to_text).unwrap_or_default());
-        let start = format!("  {name} {}", column.kind.sql);
-        let rest = definition
-            .lines()
-            .find_map(|line| line.strip_prefix(&start))
-            .filter(|_| family(&column.kind) != Family::Choice);
-        Ok(rest.map(|rest| {
-            format!("ALTER TABLE {} MODIFY {name} {to}{}", self.qualify(table), rest.trim_end_matches(','))
-        }))
+        let rest =
+            definition_after_type(session, table, column).await?.filter(|_| family(&column.kind) != Family::Choice);
+        Ok(rest
+            .map(|rest| format!("ALTER TABLE {} MODIFY {} {to}{rest}", self.qualify(table), self.quote(&column.name))))
     }
 
     fn schemas_are_databases(&self) -> bool {
         true
     }
+}
+
+/// Returns what follows a column's type in its definition, such as its default and its comment.
+pub async fn definition_after_type(
+    session: &mut Session,
+    table: &TableName,
+    column: &Column,
+) -> Result<Option<String>> {
+    let shown = session.query(session.sql("SHOW CREATE TABLE ").table(table).done()).await?.concat();
+    let definition = shown.get(1).map(Value::to_text).unwrap_or_default();
+    let start = format!("  {} {}", MySql.quote(&column.name), column.kind.sql);
+    Ok(definition.lines().find_map(|line| line.strip_prefix(&start)).map(|rest| rest.trim_end_matches(',').to_owned()))
 }
 
 /// Returns a query about one table: `select`, then a condition on the two named columns that MariaDB can answer without

@@ -6,7 +6,7 @@ use super::MySql;
 use super::endpoint::MySqlEndpoint;
 use super::log::Binlog;
 use crate::sql::connection::endpoint::{DatabaseLogin, Endpoint};
-use crate::sql::{Administration, Counters, Dialect, LogCapture, TriggerCapture};
+use crate::sql::{Administration, Counters, Dialect, LogCapture, Mirroring, TriggerCapture};
 
 impl Dialect for MySql {
     fn name(&self) -> &'static str {
@@ -27,6 +27,10 @@ impl Dialect for MySql {
 
     fn counters(&self) -> Option<&'static dyn Counters> {
         Some(&MySql)
+    }
+
+    fn mirroring(&self) -> Option<&'static dyn Mirroring> {
+        Some(&Self)
     }
 
     fn triggers(&self) -> Option<&'static dyn TriggerCapture> {

@@ -11,6 +11,7 @@ mod family;
 mod locks;
 mod log;
 mod lossless;
+mod mirroring;
 mod settings;
 mod syntax;
 mod types;

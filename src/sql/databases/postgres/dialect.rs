@@ -6,7 +6,7 @@ use super::Postgres;
 use super::endpoint::PostgresEndpoint;
 use super::log::WriteAheadLog;
 use crate::sql::connection::endpoint::{DatabaseLogin, Endpoint};
-use crate::sql::{Administration, Counters, Dialect, LogCapture, TriggerCapture};
+use crate::sql::{Administration, Counters, Dialect, LogCapture, Mirroring, TriggerCapture};
 
 impl Dialect for Postgres {
     fn name(&self) -> &'static str {
@@ -27,6 +27,10 @@ impl Dialect for Postgres {
 
     fn counters(&self) -> Option<&'static dyn Counters> {
         Some(&Postgres)
+    }
+
+    fn mirroring(&self) -> Option<&'static dyn Mirroring> {
+        Some(&Self)
     }
 
     fn triggers(&self) -> Option<&'static dyn TriggerCapture> {

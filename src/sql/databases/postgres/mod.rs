@@ -11,6 +11,7 @@ mod endpoint;
 mod format;
 mod locks;
 mod log;
+mod mirroring;
 mod setup;
 mod syntax;
 mod types;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Sqlite;
 use super::endpoint::SqliteEndpoint;
 use crate::sql::connection::endpoint::{DatabaseLogin, Endpoint};
-use crate::sql::{Administration, Counters, Dialect, TriggerCapture};
+use crate::sql::{Administration, Counters, Dialect, Mirroring, TriggerCapture};
 
 impl Dialect for Sqlite {
     fn name(&self) -> &'static str {
@@ -26,6 +26,10 @@ impl Dialect for Sqlite {
 
     fn counters(&self) -> Option<&'static dyn Counters> {
         Some(&Sqlite)
+    }
+
+    fn mirroring(&self) -> Option<&'static dyn Mirroring> {
+        Some(&Self)
     }
 
     fn triggers(&self) -> Option<&'static dyn TriggerCapture> {

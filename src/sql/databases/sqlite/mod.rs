@@ -7,6 +7,7 @@ mod counters;
 mod dialect;
 mod driver;
 mod endpoint;
+mod mirroring;
 mod syntax;
 mod types;
 mod writes;

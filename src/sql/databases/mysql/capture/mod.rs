@@ -13,8 +13,8 @@ use crate::connector::Result;
 use crate::record::Type;
 use crate::sql::dialect::{SqlSyntax, join};
 use crate::sql::{
-    Column, PublishingLayout, PublishingTables, Right, RowRun, Session, Settlement, Sql, Table, TableIdentity,
-    TableName, TriggerCapture, TriggerNames, TriggerScript, TriggerSpec, WatchSpec, adb,
+    Column, PublishingLayout, PublishingTables, Right, RowRun, Session, Settlement, Sql, StagingColumn, Table,
+    TableIdentity, TableName, TriggerCapture, TriggerNames, TriggerScript, TriggerSpec, WatchSpec, adb,
 };
 
 /// InnoDB has room for fewer than 200 long columns in a row.
@@ -43,6 +43,10 @@ impl TriggerCapture for MySql {
             _ => "longtext",
         };
         sql_type.to_owned()
+    }
+
+    fn has_room_for(&self, staging_columns: &[StagingColumn]) -> bool {
+        staging_columns.len() <= MAX_LONG_COLUMNS
     }
 
     /// An instant is staged in UTC. Any other way from one column to another leads through the writer's time zone,

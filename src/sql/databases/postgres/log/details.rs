@@ -4,7 +4,8 @@ use super::publication;
 use crate::connector::Result;
 use crate::record::Value;
 use crate::sql::databases::postgres::catalog::{about, names};
-use crate::sql::{ColumnDefault, ColumnDetails, Session, TableDetails, TableName};
+use crate::sql::databases::postgres::mirroring::default_of;
+use crate::sql::{ColumnDetails, Session, TableDetails, TableName};
 
 pub async fn of(session: &mut Session, table: &TableName) -> Result<TableDetails> {
     let query = "SELECT attname, pg_get_expr(adbin, adrelid),
@@ -19,35 +20,4 @@ pub async fn of(session: &mut Session, table: &TableName) -> Result<TableDetails
     let leaves = publication::leaves(session, table).await?;
     let has_old_keys = leaves.iter().all(|leaf| !leaf.would_refuse_updates);
     Ok(TableDetails { has_old_keys, has_old_rows: has_old_keys && leaves.iter().all(|leaf| leaf.is_full), columns })
-}
-
-fn default_of(expression: &str) -> Option<ColumnDefault> {
-    let quoted = expression.strip_prefix('\'').and_then(|rest| rest.rsplit_once("'::"));
-    let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_.".contains(c));
-    match quoted {
-        Some((text, _)) => Some(ColumnDefault::Literal(text.replace("''", "'"))),
-        None if expression.starts_with("CURRENT_") || expression.starts_with("LOCALTIME") => Some(ColumnDefault::Call),
-        None if is_word(expression) => Some(ColumnDefault::Literal(expression.to_owned())),
-        None => expression
-            .trim_start_matches('(')
-            .split_once('(')
-            .filter(|(function, _)| is_word(function))
-            .map(|_| ColumnDefault::Call),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_default_is_a_literal_a_call_or_unknown() {
-        let literal = |text: &str| Some(ColumnDefault::Literal(text.to_owned()));
-        assert_eq!(["'it''s'::text", "1.5", "'-4'::integer"].map(default_of), ["it's", "1.5", "-4"].map(literal));
-        assert_eq!(
-            ["nextval('s'::regclass)", "CURRENT_DATE"].map(default_of),
-            [const { Some(ColumnDefault::Call) }; 2]
-        );
-        assert_eq!(["(1 + 1)", "NULL::text"].map(default_of), [None, None]);
-    }
 }

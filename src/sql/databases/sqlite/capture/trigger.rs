@@ -19,7 +19,7 @@ pub async fn for_table(session: &mut Session, spec: &TriggerSpec<'_>) -> Result<
         "insert" if spec.key.is_empty() || spec.events != Events::ALL => {
             spec.stage(&Sqlite, "new", Opcode::Insert) + ";"
         }
-        "insert" => read_again(spec, "new", Opcode::Insert as u8, "1"),
+        "insert" => read_again(spec, "new", Opcode::Insert as u8, "1", false),
         "update" => {
             let opcode =
                 format!("CASE WHEN {same_row} THEN {} ELSE {} END", Opcode::Update as u8, Opcode::Insert as u8);
@@ -28,7 +28,7 @@ pub async fn for_table(session: &mut Session, spec: &TriggerSpec<'_>) -> Result<
             } else {
                 format!("NOT ({same_row} AND {})", are_same(&spec.update_columns, "old", "new"))
             };
-            stage_gone(spec, &format!("NOT ({same_row})")) + &read_again(spec, "new", opcode, &is_wanted)
+            stage_gone(spec, &format!("NOT ({same_row})")) + &read_again(spec, "new", opcode, &is_wanted, true)
         }
         _ => stage_gone(spec, "1"),
     };
@@ -109,10 +109,17 @@ fn current(spec: &TriggerSpec, row: &str) -> String {
 }
 
 /// Triggers fire in no stated order, so NEW may be stale: the row is read again by its key.
-fn read_again(spec: &TriggerSpec, row: &str, opcode: impl std::fmt::Display, condition: &str) -> String {
+fn read_again(
+    spec: &TriggerSpec,
+    row: &str,
+    opcode: impl std::fmt::Display,
+    condition: &str,
+    is_update: bool,
+) -> String {
+    let (old_columns, old_values) = spec.old_row(&Sqlite, is_update);
     format!(
-        "{} SELECT {} {} AND {condition};",
-        spec.insert_into(&Sqlite, &spec.staging_columns, &[]),
+        "{} SELECT {}{old_values} {} AND {condition};",
+        spec.insert_into(&Sqlite, &spec.staging_columns, old_columns.as_deref().as_slice()),
         spec.values(&Sqlite, &spec.staging_columns, "t", opcode),
         current(spec, row)
     )
@@ -132,7 +139,7 @@ fn stage_gone(spec: &TriggerSpec, condition: &str) -> String {
     );
     format!(
         "{} {} SELECT {}, {}, CASE WHEN {is_published} THEN {} ELSE {} END WHERE {condition} AND NOT EXISTS (SELECT 1 {});",
-        read_again(spec, "old", Opcode::Upsert as u8, condition),
+        read_again(spec, "old", Opcode::Upsert as u8, condition, false),
         spec.insert_into(&Sqlite, &spec.of_deleted, &[]),
         spec.staging_values(&Sqlite, &spec.of_deleted, "old"),
         Opcode::Delete as u8,

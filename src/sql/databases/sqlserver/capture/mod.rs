@@ -95,6 +95,10 @@ impl TriggerCapture for SqlServer {
         false
     }
 
+    fn stages_old_rows(&self) -> bool {
+        false
+    }
+
     fn has_tablespaces(&self) -> bool {
         false
     }

@@ -108,12 +108,14 @@ impl TableFunction<'_> {
 
     /// Returns the start of an INSERT of `row`, up to the end of its values. `how` is `SELECT`, or `VALUES (`.
     fn insert(&self, staging_columns: &[StagingColumn], how: &str, row: &str, opcode: Opcode) -> String {
-        let values = self.spec.values(&Postgres, staging_columns, row, opcode as u8);
-        if !self.is_partitioned() {
-            return format!("{} {how} {values}", self.spec.insert_into(&Postgres, staging_columns, &[]));
+        let (old_columns, old_values) = self.spec.old_row(&Postgres, opcode == Opcode::Update);
+        let mut values = self.spec.values(&Postgres, staging_columns, row, opcode as u8) + &old_values;
+        let mut more = Vec::from_iter(old_columns.as_deref());
+        if self.is_partitioned() {
+            more.push(adb::RELATION);
+            values += if row == "t" { ", t.tableoid" } else { ", tg_relid" };
         }
-        let relation = if row == "t" { "t.tableoid" } else { "tg_relid" };
-        format!("{} {how} {values}, {relation}", self.spec.insert_into(&Postgres, staging_columns, &[adb::RELATION]))
+        format!("{} {how} {values}", self.spec.insert_into(&Postgres, staging_columns, &more))
     }
 
     fn stage(&self, row: &str, opcode: Opcode) -> String {

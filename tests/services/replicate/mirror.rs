@@ -1,0 +1,144 @@
+//! `schema.mirror`, and changes to a source's tables.
+
+use serde_json::json;
+
+use super::{Pair, shop};
+use crate::rig::{BIN, Db, Kind, Worker};
+use crate::verify::other_than;
+
+fn members(kind: Kind) -> String {
+    shop(kind).replace(
+        "note varchar(20))",
+        "note varchar(20), mail varchar(30) NOT NULL UNIQUE, level int NOT NULL DEFAULT 3, title varchar(9) DEFAULT 'it''s',
+         joined timestamp NOT NULL DEFAULT CURRENT_TIMESTAMP)",
+    )
+}
+
+async fn into_empty(source: Db, target: Kind, more: &[&str]) -> Pair {
+    let pair = Pair::new(source, Db::new(target, "").await).await;
+    // On PostgreSQL, the sink owns the tables that it makes.
+    if target == Kind::MySql {
+        pair.target.let_sink_alter("orders").await;
+    }
+    pair.target.let_sink_suspend().await;
+    pair.copy(&[&["--constraints", "suspend"], more].concat()).await;
+    pair
+}
+
+on_databases!(an_empty_target_gets_real_tables_and_takes_an_insert_after_the_cutover);
+async fn an_empty_target_gets_real_tables_and_takes_an_insert_after_the_cutover(kind: Kind) {
+    let source = Db::new(kind, &members(kind)).await;
+    source.run("INSERT INTO orders (mail) VALUES ('a'), ('b')").await;
+    let pair = into_empty(source, other_than(kind), &[]).await;
+    let (code, text) = pair.cut_over(&["--quiet", "0"]).await;
+    assert!(code == 0 && text.contains("It is safe to switch") && !text.contains("the target"), "{text}");
+
+    let target = pair.target.admin().await;
+    target.run("INSERT INTO orders (mail) VALUES ('c'); INSERT INTO line (order_id) VALUES (3)").await;
+    assert_eq!(
+        target.rows("SELECT id, level, title FROM orders WHERE mail = 'c' AND joined IS NOT NULL").await,
+        ["3|3|it's"]
+    );
+    let too_long = (target.kind != Kind::Sqlite).then(|| format!("'{}'", "x".repeat(31)));
+    for mail in ["'a'".to_owned(), "NULL".to_owned()].into_iter().chain(too_long) {
+        assert!(target.try_rows(&format!("INSERT INTO orders (mail) VALUES ({mail})")).await.is_err(), "{mail}");
+    }
+}
+
+on_databases!(renames_and_drops_are_followed_in_order_with_the_rows);
+async fn renames_and_drops_are_followed_in_order_with_the_rows(kind: Kind) {
+    let table = "CREATE TABLE part (id int PRIMARY KEY, name varchar(9) NOT NULL, size int NOT NULL, price int NOT NULL, UNIQUE (name));
+        INSERT INTO part VALUES (1, 'bolt', 1, 10), (2, 'nut', 2, 20)";
+    let (source, more) = match kind {
+        Kind::MySql => (Db::logged(kind, table).await, &["--drop-columns", "--capture", "log"][..]),
+        _ => (Db::new(kind, table).await, &["--drop-columns"][..]),
+    };
+    let mut pair = into_empty(source, other_than(kind), more).await;
+    let (owner, target, all) = (pair.source.admin().await, pair.target.admin().await, "SELECT * FROM part ORDER BY 1");
+
+    // The sink meets the rows from before and after the rename together.
+    pair.worker.kill();
+    owner.run("INSERT INTO part VALUES (3, 'pin', 3, 30); ALTER TABLE part RENAME COLUMN name TO label").await;
+    owner.run("INSERT INTO part VALUES (4, 'peg', 4, 40)").await;
+    pair.worker.resume().await;
+    target.until_same_as(&owner, "SELECT id, label, size FROM part ORDER BY 1").await;
+    assert_eq!(target.rows(all).await, owner.rows(all).await);
+    assert!(target.try_rows("INSERT INTO part VALUES (9, 'pin', 0, 0)").await.is_err());
+
+    let mut migrations = vec![
+        "ALTER TABLE part ADD COLUMN stock int DEFAULT 5; UPDATE part SET stock = NULL WHERE id = 2",
+        "ALTER TABLE part RENAME COLUMN id TO number; UPDATE part SET price = 11 WHERE number = 1",
+    ];
+    // SQLite does not drop a column that a trigger names, and cannot make one nullable.
+    if kind != Kind::Sqlite {
+        migrations.push("ALTER TABLE part DROP COLUMN size; INSERT INTO part VALUES (5, 'cap', 50, 1)");
+        migrations.push(
+            "ALTER TABLE part DROP COLUMN stock; DELETE FROM part WHERE number = 4; UPDATE part SET price = price + 1",
+        );
+    }
+    if kind == Kind::Postgres {
+        migrations.push("ALTER TABLE part ALTER price DROP NOT NULL; UPDATE part SET price = NULL WHERE number = 1");
+    }
+    for migration in migrations {
+        owner.run(migration).await;
+        target.until_same_as(&owner, all).await;
+    }
+    target.until_same_as(&owner, "SELECT number, label FROM part ORDER BY 1").await;
+}
+
+on_databases!(a_cutover_makes_the_changes_that_no_row_has_needed: postgres Postgres, mysql MySql);
+async fn a_cutover_makes_the_changes_that_no_row_has_needed(kind: Kind) {
+    let table = "CREATE TABLE part (id int PRIMARY KEY, name varchar(4), size int NOT NULL, code int NOT NULL DEFAULT 0 UNIQUE);
+        INSERT INTO part VALUES (1, 'bolt', 1, 1)";
+    let pair = into_empty(Db::new(Kind::Postgres, table).await, kind, &[]).await;
+    pair.source.run("ALTER TABLE part DROP code; INSERT INTO part VALUES (2, 'nut', 2), (3, 'pin', 3)").await;
+    pair.target.until_rows("SELECT id FROM part ORDER BY 1", &["1", "2", "3"]).await;
+    pair.source.run("ALTER TABLE part ALTER name TYPE varchar(9), ALTER size DROP NOT NULL, ADD note text").await;
+    let cut_over = async || pair.cut_over(&["--quiet", "0"]).await;
+    crate::rig::until("a safe cutover", cut_over, |(code, _)| *code == 0).await;
+    pair.target.admin().await.run("INSERT INTO part (id, name, note) VALUES (4, 'washer', 'flat')").await;
+}
+
+#[tokio::test]
+async fn a_dropped_column_stays_unless_asked_and_verify_names_the_differences() {
+    let table = "CREATE TABLE part (id int PRIMARY KEY, name varchar(9), size int NOT NULL); INSERT INTO part VALUES (1, 'bolt', 1)";
+    let pair = into_empty(Db::new(Kind::Postgres, table).await, Kind::Postgres, &["--transactions", "false"]).await;
+    let (source, target, [out, into]) = (&pair.source, pair.target.admin().await, pair.connectors());
+    source
+        .run("ALTER TABLE part DROP size; ALTER TABLE part RENAME name TO label; INSERT INTO part VALUES (2, 'nut')")
+        .await;
+    target.until_rows("SELECT id, name, size FROM part ORDER BY 1", &["1|bolt|1", "2|nut|NULL"]).await;
+    let status = pair.worker.get(&format!("/connectors/{into}/status")).await.to_string();
+    assert!(status.contains("rename it once the sink has no lag"), "{status}");
+
+    target.run("ALTER TABLE part RENAME name TO label; ALTER TABLE part ALTER label TYPE varchar(5)").await;
+    source.run("ALTER TABLE part ADD UNIQUE (label)").await;
+    let verify = async || pair.worker.command(&["verify", &out, &into]).await;
+    let (_, text) = crate::rig::until("the tables to agree", verify, |(code, _)| *code == 0).await;
+    for words in ["has the column \"size\"", "is character varying(5)", "lacks the unique key on (label)"] {
+        assert!(text.contains(words), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn a_changed_table_that_stays_locked_holds_up_no_table() {
+    let script = format!("{BIN}; CREATE TABLE shelf (id int PRIMARY KEY)");
+    let (worker, source) = (Worker::start().await, Db::new(Kind::Postgres, &script).await);
+    worker.publish(&source, "bin,shelf", json!({})).await;
+    worker.until_backfilled("out").await;
+    worker.stop_connector("out").await;
+    source.run("ALTER TABLE bin ADD depth int").await;
+    let holder = source.another_session().await;
+    holder.run("BEGIN; INSERT INTO bin VALUES ('A1', 1, 1)").await;
+    worker.tell("PUT", "out", "/resume").await;
+    source.run("INSERT INTO bin VALUES ('B2', 2, 2); INSERT INTO shelf VALUES (1)").await;
+    worker.topic("shelf").until_count(1).await;
+    assert_eq!(worker.topic("bin").until_count(1).await[0].value["depth"], 2);
+    worker.until_task("out", "warning", |task| task["warnings"].to_string().contains("tried again shortly")).await;
+
+    holder.run("COMMIT").await;
+    worker.until_task("out", "rebuilt", |task| !task["warnings"].to_string().contains("tried again shortly")).await;
+    assert!(worker.topic("bin").until_count(2).await.iter().any(|record| record.value["code"] == "A1"));
+    source.until_rows("SELECT count(depth) FROM p_bin", &["0"]).await;
+    assert_eq!(worker.gap_causes("out").await, [""; 0]);
+}
