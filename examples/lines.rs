@@ -1,18 +1,22 @@
-//! A `rowferry` with one more connector, which publishes each line that is appended to a file, once.
+//! A `rowferry` with two more connectors. One publishes each line that is appended to a file, once. The other writes each
+//! record to a file of its partition, once.
 //!
 //! ```sh
 //! echo '{"name": "log", "connector.class": "LinesSource", "file": "app.log", "topic": "log"}' > log.json
-//! cargo run --example lines -- run log.json
+//! echo '{"name": "copy", "connector.class": "LinesSink", "folder": "copies", "topics": "log"}' > copy.json
+//! cargo run --example lines -- run log.json copy.json
 //! ```
 //!
-//! Whoever may register a connector can make it read any file that the worker can.
+//! Whoever may register a connector can make it read or write any file that the worker can.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use rowferry::Program;
-use rowferry::plugin::{Batch, Error, Row, Source, Task};
+use rowferry::plugin::{BadRecord, Batch, Error, Record, Row, Sink, Source, Task};
 
 const MOST_BATCH_BYTES: u64 = 512 << 10;
 
@@ -52,6 +56,75 @@ impl Source for Lines {
     }
 }
 
+/// Writes lines of the form `<offset> <member> <value as JSON>`.
+struct Copies {
+    folder: PathBuf,
+    files: HashMap<PathBuf, PartitionFile>,
+}
+
+struct PartitionFile {
+    writer: BufWriter<File>,
+    /// The position of its last record.
+    last: Option<(i64, u32)>,
+}
+
+impl PartitionFile {
+    /// Finds the last whole line, and cuts off any that a crash has left unfinished.
+    fn open(path: &Path) -> Result<Self, Error> {
+        let file = File::options().read(true).append(true).create(true).open(path)?;
+        // After a rebalance, the partition's earlier task may still be writing.
+        file.lock()?;
+        let (mut reader, mut line, mut length, mut last) = (BufReader::new(&file), Vec::new(), 0, None);
+        while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            let mut words = std::str::from_utf8(&line)?.split(' ');
+            last = Some((words.next().unwrap_or_default().parse()?, words.next().unwrap_or_default().parse()?));
+            length += line.len() as u64;
+            line.clear();
+        }
+        file.set_len(length)?;
+        Ok(Self { writer: BufWriter::new(file), last })
+    }
+}
+
+impl Sink for Copies {
+    const CLASS: &'static str = "LinesSink";
+    const SETTINGS: &'static [&'static str] = &["folder"];
+
+    fn open(task: &Task) -> Result<Self, Error> {
+        let folder = PathBuf::from(task.setting("folder")?);
+        std::fs::create_dir_all(&folder)
+            .map_err(|error| format!("{}: {error}; correct the setting folder", folder.display()))?;
+        Ok(Self { folder, files: HashMap::new() })
+    }
+
+    fn write(&mut self, record: &Record) -> Result<(), Error> {
+        if record.value().is_null() {
+            return Err(BadRecord::new("a line cannot be deleted").into());
+        }
+        let file = match self.files.entry(self.folder.join(format!("{}-{}", record.topic(), record.partition()))) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let file = PartitionFile::open(entry.key())?;
+                entry.insert(file)
+            }
+        };
+        let (offset, member) = record.position();
+        if file.last < Some((offset, member)) {
+            writeln!(file.writer, "{offset} {member} {}", record.value().to_json())?;
+            file.last = Some((offset, member));
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), Error> {
+        for file in self.files.values_mut() {
+            file.writer.flush()?;
+            file.writer.get_ref().sync_data()?;
+        }
+        Ok(())
+    }
+}
+
 fn main() -> ExitCode {
-    Program::new().with_source::<Lines>().main()
+    Program::new().with_source::<Lines>().with_sink::<Copies>().main()
 }

@@ -17,6 +17,8 @@ mod config;
 
 mod connector;
 
+mod https;
+
 mod convert;
 
 mod transform;

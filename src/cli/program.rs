@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use crate::connector::ConnectorPlugin;
-use crate::plugin::{Source, plugin};
+use crate::plugin::{Sink, Source, sink_plugin, source_plugin};
 
 /// `rowferry`, with connectors of your own beside the built-in ones.
 #[derive(Default)]
@@ -18,7 +18,13 @@ impl Program {
 
     #[must_use]
     pub fn with_source<S: Source>(mut self) -> Self {
-        self.added.push(plugin::<S>());
+        self.added.push(source_plugin::<S>());
+        self
+    }
+
+    #[must_use]
+    pub fn with_sink<S: Sink>(mut self) -> Self {
+        self.added.push(sink_plugin::<S>());
         self
     }
 

@@ -3,6 +3,7 @@
 use super::rules::{self, PropertyRule, PropertyRules, RETRIED};
 use crate::config::Reader;
 use crate::connector::Direction;
+use crate::sql::may_protect;
 
 const ANY: PropertyRules = &[
     ("errors.retry.timeout errors.retry.delay.max.ms", RETRIED),
@@ -32,6 +33,8 @@ const SOURCE: PropertyRules = &[
 ];
 
 pub fn take_runtime_settings(reader: &mut Reader, direction: Direction) {
+    // They would choose the partitions and the retention of some topics.
+    reader.refuse_unsupported(&["topic.creation.*.include"]);
     rules::apply(reader, ANY);
     if direction == Direction::Source {
         rules::apply(reader, SOURCE);
@@ -39,4 +42,11 @@ pub fn take_runtime_settings(reader: &mut Reader, direction: Direction) {
             reader.warn("errors.tolerance is ignored: a source never drops a row that it cannot publish".to_owned());
         }
     }
+}
+
+/// Whether Debezium would give a key that we do not know to its driver, where it may matter.
+pub fn must_be_known(key: &str) -> bool {
+    const CHANGING: [&str; 4] =
+        ["database.options", "hibernate.connection.", "hibernate.jdbc.time_zone", "hibernate.default_"];
+    key.strip_prefix("database.").is_some_and(may_protect) || CHANGING.iter().any(|start| key.starts_with(start))
 }

@@ -8,7 +8,7 @@ mod sink;
 mod source;
 mod vendor;
 
-pub use connect::take_runtime_settings;
+pub use connect::{must_be_known, take_runtime_settings};
 
 use crate::connector::{ConnectorPlugin, Direction};
 use debezium::Product;

@@ -1,7 +1,9 @@
 //! Decides what to do with another connector's property that has no counterpart in rowferry.
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
 use super::vendor::JdbcVendor;
-use crate::config::Reader;
+use crate::config::{Properties, Reader};
 
 /// Says what becomes of a property that rowferry does not have.
 pub enum PropertyRule {
@@ -15,13 +17,7 @@ pub enum PropertyRule {
 pub type PropertyRules = &'static [(&'static str, PropertyRule)];
 
 pub const RETRIED: PropertyRule = PropertyRule::Ignored("rowferry retries after an outage for as long as it takes");
-pub const UTC: PropertyRule = PropertyRule::Only(
-    &["UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00"],
-    "rowferry reads and writes times that have no zone as UTC; remove this only if that is right for the data",
-);
-
-const JDBC: PropertyRules =
-    &[("dialect.name", PropertyRule::Ignored("the URL tells the database")), ("db.timezone", UTC)];
+const JDBC: PropertyRules = &[("dialect.name", PropertyRule::Ignored("the URL tells the database"))];
 
 const CONFLUENT: PropertyRules = &[
     ("connection.attempts connection.backoff.ms", RETRIED),
@@ -47,16 +43,26 @@ pub fn apply_jdbc(reader: &mut Reader, vendor: JdbcVendor) {
     if vendor == JdbcVendor::Confluent {
         apply(reader, CONFLUENT);
     }
-    let is_ours =
-        |key: &&str| ["url", "user", "password", "name"].iter().any(|end| key.strip_prefix("connection.") == Some(end));
-    for key in reader.keys().filter(|key| key.starts_with("connection.") && !is_ours(key)) {
-        if !reader.is_known(key) {
-            reader.refuse(
-                key,
-                "there is no JDBC driver to pass this to; if it is about TLS or a timeout, put it in connection.url",
-            );
-        }
+}
+
+/// Reads the config as if each `connection.<name>` that Confluent's classes give to the driver stood in the URL.
+pub fn with_driver_properties<T>(reader: &mut Reader, vendor: JdbcVendor, read: impl FnOnce(&mut Reader) -> T) -> T {
+    const URL: &str = "connection.url";
+    const OWN: [&str; 6] = ["url", "user", "password", "name", "attempts", "backoff.ms"];
+    let url = reader.peek::<String>(&[""], URL).filter(|_| vendor == JdbcVendor::Confluent);
+    let Some(mut url) = url.filter(|url| !url.starts_with("jdbc:sqlite:")) else { return read(reader) };
+    for key in reader.keys() {
+        let Some(name) = key.strip_prefix("connection.").filter(|name| !OWN.contains(name)) else { continue };
+        let value = reader.take(key).unwrap_or_default();
+        url += &match url.starts_with("jdbc:sqlserver:") {
+            true => format!(";{name}={{{}}}", value.replace('}', "}}")),
+            false => {
+                let separator = if url.contains('?') { '&' } else { '?' };
+                format!("{separator}{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))
+            }
+        };
     }
+    reader.as_if_given([(URL.to_owned(), url)].into(), &Properties::new(), read)
 }
 
 pub fn apply(reader: &mut Reader, rules: PropertyRules) {

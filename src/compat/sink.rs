@@ -1,6 +1,6 @@
 //! Runs the JDBC sinks as a SubscriptionSink. Any of its own settings may be added to their configs.
 
-use super::rules::{self, PropertyRule, PropertyRules, RETRIED, UTC};
+use super::rules::{self, PropertyRule, PropertyRules, RETRIED};
 use super::vendor::JdbcVendor;
 use crate::config::{Declaration, Properties, Reader, split_list};
 use crate::connector::Connector;
@@ -16,7 +16,7 @@ const CONFLUENT: PropertyRules = &[
     ("table.types", PropertyRule::Ignored("any table or view that can be written is taken")),
     ("mssql.use.merge.holdlock trim.sensitive.log", PropertyRule::Ignored("it changes nothing on this database")),
     ("date.timezone", PropertyRule::Only(&["DB_TIMEZONE", "UTC"], "use UTC")),
-    ("replace.null.with.default", PropertyRule::Only(&["false"], "a null stays null; set it to false")),
+    ("replace.null.with.default", PropertyRule::Ignored("a null always stays null")),
     ("timestamp.fields.list", PropertyRule::Only(&[], "convert those fields with the transform TimestampConverter")),
     ("timestamp.precision.mode", PropertyRule::Ignored("it is only for timestamp.fields.list")),
     (
@@ -27,7 +27,6 @@ const CONFLUENT: PropertyRules = &[
 
 const DEBEZIUM: PropertyRules = &[
     ("flush.max.retries flush.retry.delay.ms connection.restart.on.errors", RETRIED),
-    ("use.time.zone database.time_zone", UTC),
     (
         "connection.pool.* connection.provider hibernate.c3p0.* hibernate.agroal.*",
         PropertyRule::Ignored("each lane has one connection"),
@@ -41,7 +40,6 @@ const DEBEZIUM: PropertyRules = &[
         PropertyRule::Ignored("writes are always set-based"),
     ),
     ("dialect.postgres.postgis.schema", PropertyRule::Only(&["public"], "put that schema in the URL's currentSchema")),
-    ("truncate.enabled", PropertyRule::Only(&["false"], "a truncate is not applied; set it to false")),
     ("collection.table.format", PropertyRule::Only(&["${table}"], "use collection.name.format")),
     (
         "collection.naming.strategy",
@@ -80,11 +78,14 @@ impl Translation<'_, '_> {
     /// Returns the first of `keys` that is given, with its value, or else the default. The keys after the first are
     /// older names.
     fn read(&mut self, keys: &[&'static str], default: &'static str, doc: &'static str) -> (&'static str, String) {
-        let given: Vec<(&'static str, &str)> =
-            keys.iter().filter_map(|key| Some((*key, self.reader.take(key)?))).collect();
-        let value =
-            self.reader.read(&[""], &Declaration { key: keys[0], default: Some(default), doc }).unwrap_or_default();
-        given.first().map_or((keys[0], value), |(key, text)| (key, (*text).to_owned()))
+        let given: Vec<(&'static str, &str)> = keys
+            .iter()
+            .filter_map(|key| Some((*key, self.reader.take(key)?)))
+            .filter(|(_, text)| !text.is_empty())
+            .collect();
+        // This lists the key among the class's settings.
+        self.reader.read::<String>(&[""], &Declaration { key: keys[0], default: Some(default), doc });
+        given.first().map_or((keys[0], default.to_owned()), |(key, text)| (key, (*text).to_owned()))
     }
 
     /// Sets one of our settings from one of theirs, unless the config gives ours as well.
@@ -98,6 +99,17 @@ impl Translation<'_, '_> {
     fn rename(&mut self, theirs: &[&'static str], ours: &str, default: &'static str, doc: &'static str) {
         let read = self.read(theirs, default, doc);
         self.set(ours, read);
+    }
+
+    /// Like `rename`, but theirs wins. Ours is Confluent's name too, which the original would pass over.
+    fn replace(&mut self, theirs: &[&'static str], ours: &str, default: &'static str, doc: &'static str) {
+        let (key, value) = self.read(theirs, default, doc);
+        if self.reader.take(key).is_some() && self.reader.take(ours).is_some() {
+            self.reader.ignore(ours, &format!("{key} takes its place"));
+            self.origins.insert(ours.to_owned(), key.to_owned());
+            self.ours.insert(ours.to_owned(), value.clone());
+        }
+        self.set(ours, (key, value));
     }
 
     /// Reads a setting that takes one of `words`, in any letter case.
@@ -124,8 +136,23 @@ pub fn configure(reader: &mut Reader, vendor: JdbcVendor) -> Option<Connector> {
     let naming = if vendor == JdbcVendor::Debezium { debezium(&mut config) } else { jdbc(&mut config, vendor) };
     errors(&mut config);
 
+    let given =
+        |key: &str| config.ours.get(key).cloned().or_else(|| config.reader.peek(&[""], key)).unwrap_or_default();
+    if given("pk.mode").eq_ignore_ascii_case("none") && !given("pk.fields").is_empty() {
+        config
+            .reader
+            .ignore(config.origins.get("pk.fields").map_or("pk.fields", String::as_str), "the rows have no key");
+        config.ours.insert("pk.fields".to_owned(), String::new());
+    }
+    // SQLite's JDBC driver creates a missing file.
+    let url = config.reader.peek::<String>(&[""], "connection.url").unwrap_or_default();
+    if url.starts_with("jdbc:sqlite:") && !url.contains('?') {
+        config.ours.insert("connection.url".to_owned(), url + "?mode=rwc");
+    }
     let Translation { reader, ours, origins } = config;
-    reader.as_if_given(ours, &origins, |reader| sink::configure(reader, naming))
+    let configure =
+        |reader: &mut Reader| rules::with_driver_properties(reader, vendor, |reader| sink::configure(reader, naming));
+    reader.as_if_given(ours, &origins, configure)
 }
 
 fn jdbc(config: &mut Translation, vendor: JdbcVendor) -> Naming {
@@ -138,7 +165,7 @@ fn jdbc(config: &mut Translation, vendor: JdbcVendor) -> Naming {
     if vendor == JdbcVendor::Confluent {
         rules::apply(config.reader, CONFLUENT);
         let keeps_case = config.choose("quote.sql.identifiers", &["always", "never"], quoting) == "always";
-        return Naming { dots: sink::Dots::NameSchema, quotes_tables: keeps_case, folds_new_columns: !keeps_case };
+        return Naming { dots: sink::Dots::NameSchema, ..Naming::keeping_case(keeps_case) };
     }
     let keeps_case = config.choose("sql.quote.identifiers", &["true", "false"], quoting) == "true";
     let normalizes = config.choose(
@@ -147,21 +174,30 @@ fn jdbc(config: &mut Translation, vendor: JdbcVendor) -> Naming {
         "Whether all but letters and digits in a table's name become `_`.",
     );
     let dots = if normalizes == "true" { sink::Dots::AndOtherMarksAreUnderscores } else { sink::Dots::NameSchema };
-    Naming { dots, quotes_tables: keeps_case, folds_new_columns: !keeps_case }
+    Naming { dots, ..Naming::keeping_case(keeps_case) }
 }
 
 fn debezium(config: &mut Translation) -> Naming {
     rules::apply(config.reader, DEBEZIUM);
     config.rename(&["connection.username"], "connection.user", "", "The user, if not the URL's.");
     let (key, format) = config.read(&["collection.name.format", "table.name.format"], "${topic}", "The target table.");
-    // Debezium takes these from each record, and a SubscriptionSink from the topic, which may have been renamed.
-    if format.contains("${source.") {
-        config.reader.refuse(key, "a record's source cannot name its table; use ${topic}, or topics.to.tables.mapping");
-    } else {
-        config.set("table.name.format", (key, format));
+    let follows_source = format.contains("${source.");
+    if follows_source
+        && (format.contains("${topic}") || config.reader.keys().any(|key| key == "topics.to.tables.mapping"))
+    {
+        config.reader.refuse(key, "a table is named after the topic or after a record's source, but not both");
     }
-    config.rename(&["primary.key.mode"], "pk.mode", "none", "`none`, `kafka`, `record_key` or `record_value`.");
-    config.rename(&["primary.key.fields"], "pk.fields", "", "The fields that make the key; by default, all.");
+    config.set("table.name.format", (key, format));
+    let modes = "`none`, `kafka`, `record_key`, `record_value` or `record_header`.";
+    config.replace(&["primary.key.mode"], "pk.mode", "none", modes);
+    config.replace(&["primary.key.fields"], "pk.fields", "", "The fields that make the key; by default, all.");
+    config.replace(
+        &["use.time.zone", "database.time_zone"],
+        "db.timezone",
+        "",
+        "The zone of the times that have none.",
+    );
+    config.rename(&["truncate.enabled"], "truncate.enabled", "false", "Whether a truncate event empties its table.");
     config.rename(&["batch.size"], "batch.commit.size", "500", "The most records in one transaction.");
     let evolves = config.choose(
         "schema.evolution",
@@ -184,7 +220,7 @@ fn debezium(config: &mut Translation) -> Naming {
     }
     let keeps_case =
         config.choose("quote.identifiers", &["false", "true"], "Whether names keep their letter case.") == "true";
-    Naming { quotes_tables: keeps_case, folds_new_columns: !keeps_case, ..Naming::default() }
+    Naming { follows_source, ..Naming::keeping_case(keeps_case) }
 }
 
 /// Turns a list of `field` and `topic:field` into plain fields, since our lists hold for all of a sink's topics.

@@ -1,9 +1,10 @@
-//! Reads keys and certificates from the settings that Kafka's Java clients have for them. They serve both Kafka's
-//! clients and our own listener.
+//! Reads keys and certificates from the settings that Kafka's Java clients have for them. They serve Kafka's
+//! clients, the registry's, our own listener, and the files that a database's URL names.
 
 use std::path::Path;
 
-use openssl::pkcs12::{ParsedPkcs12_2, Pkcs12};
+use jks::{KeyStore, KeyStoreError, KeyStoreOptions};
+use openssl::pkcs12::Pkcs12;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::X509;
 
@@ -19,17 +20,24 @@ choice! {
     }
 }
 
+choice! {
+    pub enum NameCheck {
+        Https = "https",
+        Off = "none" | "",
+    }
+}
+
 settings! {
     pub struct KeyStores {
-        /// A PKCS12 or PEM file of the authorities to trust.
+        /// A JKS, PKCS12 or PEM file of the authorities to trust.
         "ssl.truststore.location" trust_file: Option<String> = "",
         /// Its password.
         "ssl.truststore.password" trust_password: Option<Secret> = "",
-        /// `PKCS12`, `PEM` or `JKS`. As in Java, `JKS` takes a PKCS12 file too; one that really is JKS must be converted.
+        /// `PKCS12`, `PEM` or `JKS`. As in Java, `JKS` takes a PKCS12 file too.
         "ssl.truststore.type" trust_type: Option<StoreType> = "",
         /// The authorities to trust, as PEM text.
         "ssl.truststore.certificates" trust_text: Option<String> = "",
-        /// A PKCS12 or PEM file with our key and its certificates.
+        /// A JKS, PKCS12 or PEM file with our key and its certificates.
         "ssl.keystore.location" key_file: Option<String> = "",
         /// Its password.
         "ssl.keystore.password" store_password: Option<Secret> = "",
@@ -39,7 +47,7 @@ settings! {
         "ssl.keystore.key" key_text: Option<Secret> = "",
         /// Its certificates, as PEM text.
         "ssl.keystore.certificate.chain" chain_text: Option<String> = "",
-        /// The password of a PEM key.
+        /// The password of a PEM key, or of a key in a JKS file if that is not the file's.
         "ssl.key.password" key_password: Option<Secret> = "",
     }
 }
@@ -51,12 +59,36 @@ pub struct Identity {
     pub chain: Vec<X509>,
 }
 
-enum StoreContent {
+impl Identity {
+    /// Puts the key's own certificate first.
+    pub fn new(key: PKey<Private>, mut chain: Vec<X509>) -> Result<Self, String> {
+        let own = chain.iter().position(|one| one.public_key().is_ok_and(|public| public.public_eq(&key)));
+        chain[..=own.ok_or("none of its certificates belongs to its key")?].rotate_right(1);
+        Ok(Self { key, chain })
+    }
+
+    /// Returns the certificates and the key, which is in PKCS#8.
+    pub fn to_pem(&self) -> Result<(String, String), String> {
+        let key = self.key.private_key_to_pem_pkcs8().map_err(|_| "its key cannot be used")?;
+        Ok((to_pem(&self.chain), String::from_utf8_lossy(&key).into_owned()))
+    }
+}
+
+/// The content of a file of keys or certificates, in any of their formats.
+pub enum StoreContent {
     Pem(String),
-    Pkcs12(ParsedPkcs12_2),
+    /// One certificate or one key.
+    Der(Vec<u8>),
+    Pkcs12(Option<PKey<Private>>, Vec<X509>),
+    /// The store, and its password.
+    Jks(KeyStore, String),
 }
 
 impl KeyStores {
+    pub fn is_empty(&self) -> bool {
+        self.files().next().is_none() && self.trust_text.is_none() && self.key_text.is_none()
+    }
+
     /// Returns each file, with the setting that names it.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let named = [("ssl.truststore.location", &self.trust_file), ("ssl.keystore.location", &self.key_file)];
@@ -70,17 +102,21 @@ impl KeyStores {
                 return Err("ssl.truststore.certificates: give this or a location, not both".to_owned());
             }
             (Some(text), None) => ("ssl.truststore.certificates", Ok(StoreContent::Pem(rewrap(text)))),
-            (None, Some(path)) => ("ssl.truststore.location", open(path, self.trust_type, &self.trust_password)),
+            (None, Some(path)) => {
+                ("ssl.truststore.location", StoreContent::open(path, self.trust_type, exposed(&self.trust_password)))
+            }
             (None, None) => return Ok(None),
         };
-        store.and_then(certificates).map(Some).map_err(|reason| format!("{key}: {reason}"))
+        store.and_then(|store| store.certificates()).map(Some).map_err(|reason| format!("{key}: {reason}"))
     }
 
     /// Reads our key, if one is named. An error begins with the setting at fault.
     pub fn identity(&self) -> Result<Option<Identity>, String> {
         let (key, store) = match (&self.key_text, &self.chain_text, &self.key_file) {
             (None, None, None) => return Ok(None),
-            (None, None, Some(path)) => ("ssl.keystore.location", open(path, self.key_type, &self.store_password)),
+            (None, None, Some(path)) => {
+                ("ssl.keystore.location", StoreContent::open(path, self.key_type, exposed(&self.store_password)))
+            }
             (Some(key), Some(chain), None) => {
                 ("ssl.keystore.key", Ok(StoreContent::Pem(rewrap(key.expose()) + &rewrap(chain))))
             }
@@ -90,57 +126,99 @@ impl KeyStores {
                 );
             }
         };
-        store.and_then(|store| self.identity_in(store)).map(Some).map_err(|reason| format!("{key}: {reason}"))
-    }
-
-    fn identity_in(&self, store: StoreContent) -> Result<Identity, String> {
-        let key = match &store {
-            StoreContent::Pem(text) => {
-                PKey::private_key_from_pem_passphrase(text.as_bytes(), password(&self.key_password)?.as_bytes())
-                    .map_err(|_| "it has no private key, or ssl.key.password is wrong")?
-            }
-            StoreContent::Pkcs12(parsed) => parsed.pkey.clone().ok_or("it has no private key")?,
-        };
-        let mut chain = certificates(store)?;
-        let own = chain.iter().position(|one| one.public_key().is_ok_and(|public| public.public_eq(&key)));
-        chain[..=own.ok_or("none of its certificates belongs to its key")?].rotate_right(1);
-        Ok(Identity { key, chain })
+        let identity =
+            |store: StoreContent| Identity::new(store.key(exposed(&self.key_password))?, store.certificates()?);
+        store.and_then(identity).map(Some).map_err(|reason| format!("{key}: {reason}"))
     }
 }
 
-/// Returns the password's text. One with a NUL is refused, because the `openssl` crate would panic on it.
-fn password(given: &Option<Secret>) -> Result<&str, String> {
-    Some(given.as_ref().map_or("", |secret| secret.expose().trim()))
-        .filter(|text| !text.contains('\0'))
-        .ok_or_else(|| "its password holds a NUL character".to_owned())
+fn exposed(given: &Option<Secret>) -> &str {
+    given.as_ref().map_or("", |secret| secret.expose().trim())
 }
 
-fn open(path: &str, stated: Option<StoreType>, secret: &Option<Secret>) -> Result<StoreContent, String> {
-    let bytes = files::read_bytes(Path::new(path)).map_err(|error| format!("{path:?}: {error}"))?;
-    let text = String::from_utf8_lossy(&bytes);
-    if bytes.starts_with(&JKS_MAGIC) {
-        return Err(format!(
-            "{path:?} is a JKS file; convert it: keytool -importkeystore -srckeystore FILE -destkeystore NEW.p12 -deststoretype PKCS12"
-        ));
-    }
-    if stated == Some(StoreType::Pem) || text.contains("-----BEGIN ") {
-        return Ok(StoreContent::Pem(rewrap(&text)));
-    }
-    let archive = Pkcs12::from_der(&bytes).map_err(|_| format!("{path:?} is neither PKCS12 nor PEM"))?;
-    let parsed = archive.parse2(password(secret)?);
-    parsed
-        .map(StoreContent::Pkcs12)
-        .map_err(|_| format!("the password does not open {path:?}, or its ciphers are obsolete"))
+/// The `openssl` crate would panic on a password with a NUL.
+fn without_nul(password: &str) -> Result<&str, String> {
+    Some(password).filter(|text| !text.contains('\0')).ok_or_else(|| "its password holds a NUL character".to_owned())
 }
 
-fn certificates(store: StoreContent) -> Result<Vec<X509>, String> {
-    let found = match store {
-        StoreContent::Pem(text) => {
-            X509::stack_from_pem(text.as_bytes()).map_err(|_| "a certificate in it is damaged")?
+impl StoreContent {
+    pub fn open(path: &str, stated: Option<StoreType>, password: &str) -> Result<Self, String> {
+        let bytes = files::read_bytes(Path::new(path)).map_err(|error| format!("{path:?}: {error}"))?;
+        let text = String::from_utf8_lossy(&bytes);
+        if bytes.starts_with(&JKS_MAGIC) {
+            let store = open_jks(&bytes, password)
+                .ok_or_else(|| format!("the password does not open {path:?}, or it is damaged"))?;
+            return Ok(Self::Jks(store, password.to_owned()));
         }
-        StoreContent::Pkcs12(parsed) => parsed.cert.into_iter().chain(parsed.ca.into_iter().flatten()).collect(),
+        if stated == Some(StoreType::Pem) || text.contains("-----BEGIN ") {
+            return Ok(Self::Pem(rewrap(&text)));
+        }
+        let Ok(archive) = Pkcs12::from_der(&bytes) else { return Ok(Self::Der(bytes)) };
+        let parsed = archive.parse2(without_nul(password)?);
+        let parsed = parsed.map_err(|_| format!("the password does not open {path:?}, or its ciphers are obsolete"))?;
+        Ok(Self::Pkcs12(parsed.pkey, parsed.cert.into_iter().chain(parsed.ca.into_iter().flatten()).collect()))
+    }
+
+    pub fn certificates(&self) -> Result<Vec<X509>, String> {
+        let damaged = |_| "a certificate in it is damaged";
+        let found = match self {
+            Self::Pem(text) => X509::stack_from_pem(text.as_bytes()).map_err(damaged)?,
+            Self::Der(bytes) => vec![X509::from_der(bytes).map_err(|_| "it is not JKS, PKCS12, PEM or DER")?],
+            Self::Pkcs12(_, certificates) => certificates.clone(),
+            Self::Jks(store, _) => {
+                let mut all = Vec::new();
+                for alias in store.aliases() {
+                    all.extend(store.get_private_key_entry_certificate_chain(&alias).into_iter().flatten());
+                    all.extend(store.get_trusted_certificate_entry(&alias).map(|entry| entry.certificate));
+                }
+                all.iter().map(|one| X509::from_der(&one.content)).collect::<Result<_, _>>().map_err(damaged)?
+            }
+        };
+        if found.is_empty() { Err("it has no certificate".to_owned()) } else { Ok(found) }
+    }
+
+    /// Returns the private key. `password` is its own, which is empty if it has none.
+    pub fn key(&self, password: &str) -> Result<PKey<Private>, String> {
+        let secret = without_nul(password)?.as_bytes();
+        let key = match self {
+            Self::Pem(text) => PKey::private_key_from_pem_passphrase(text.as_bytes(), secret).ok(),
+            Self::Der(bytes) => PKey::private_key_from_der(bytes)
+                .or_else(|_| PKey::private_key_from_pkcs8_passphrase(bytes, secret))
+                .ok(),
+            Self::Pkcs12(key, _) => key.clone(),
+            Self::Jks(store, of_store) => {
+                let secret = java_bytes(if password.is_empty() { of_store } else { password });
+                let entry =
+                    || store.aliases().iter().find_map(|alias| store.get_private_key_entry(alias, &secret).ok());
+                // The crate indexes past the end of a damaged key.
+                let entry = std::panic::catch_unwind(std::panic::AssertUnwindSafe(entry)).ok().flatten();
+                entry.and_then(|entry| PKey::private_key_from_der(&entry.private_key).ok())
+            }
+        };
+        key.ok_or_else(|| "it has no private key, or the key's password is wrong".to_owned())
+    }
+}
+
+fn java_bytes(password: &str) -> Vec<u8> {
+    password.encode_utf16().flat_map(u16::to_be_bytes).collect()
+}
+
+/// The digest is checked here, since the crate would first trust the lengths in a damaged file. As in Java, a store
+/// without a password is not checked.
+fn open_jks(bytes: &[u8], password: &str) -> Option<KeyStore> {
+    let (content, digest) = bytes.split_last_chunk::<20>()?;
+    let signed = [&java_bytes(password), jks::common::WHITENER_MESSAGE, content].concat();
+    if !password.is_empty() && openssl::sha::sha1(&signed) != *digest {
+        return None;
+    }
+    let options = KeyStoreOptions {
+        ordered_aliases: true,
+        case_exact_aliases: true,
+        password_bytes: <[u8]>::to_vec,
+        ..KeyStoreOptions::default()
     };
-    if found.is_empty() { Err("it has no certificate".to_owned()) } else { Ok(found) }
+    let mut store = KeyStore::with_options(options);
+    matches!(store.load(bytes, &[]), Ok(()) | Err(KeyStoreError::InvalidDigest)).then_some(store)
 }
 
 /// Restores the line ends that PEM text loses in a properties file. OpenSSL needs them, though Java does not.

@@ -23,5 +23,5 @@ pub use parse::{Parse, split_list};
 pub use paths::AllowedPaths;
 pub use pattern::Pattern;
 pub use properties::{Problem, Problems, Properties};
-pub use reader::{Asked, Declaration, Reader, nearest};
+pub use reader::{Asked, Declaration, Reader, nearest, no_such_setting};
 pub use secrets::Secret;

@@ -1,4 +1,4 @@
-//! Reads a whole config: it gathers every problem, and refuses the keys that no setting asked for.
+//! Reads a whole config: it gathers every problem, and refuses or warns of the keys that no setting asked for.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -41,6 +41,8 @@ pub struct Reader<'a> {
     allowed_drivers: &'a [String],
     asked: Option<&'a RefCell<Vec<Asked>>>,
     databases: Option<&'a NamedDatabases>,
+    /// Whether the config was written for another program, which passes over more than rowferry does.
+    pub is_lenient: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -55,6 +57,7 @@ impl<'a> Reader<'a> {
             allowed_drivers: &[],
             asked: None,
             databases: None,
+            is_lenient: false,
         }
     }
 
@@ -123,7 +126,11 @@ impl<'a> Reader<'a> {
             self.refuse(key, format!("this setting is required. {}", declared.doc.trim()));
             return None;
         }
-        T::parse(text).map_err(|message| self.refuse(key, message)).ok()
+        let default = declared.default.filter(|_| self.is_lenient && text.trim().is_empty());
+        T::parse(text)
+            .or_else(|message| default.map_or(Err(message), T::parse))
+            .map_err(|message| self.refuse(key, message))
+            .ok()
     }
 
     fn is_exhausted(&self) -> bool {
@@ -157,6 +164,21 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Refuses a key that can have no effect or, if the reader is lenient, warns of it. Returns whether it only warned.
+    pub fn refuse_or_ignore(&mut self, key: &str, reason: &str) -> bool {
+        if self.is_lenient {
+            self.ignore(key, reason);
+        } else {
+            self.refuse(key, reason);
+        }
+        self.is_lenient
+    }
+
+    pub fn ignore(&mut self, key: &str, reason: &str) {
+        self.known.insert(key.to_owned());
+        self.warn(format!("{key:.200} is ignored: {reason}"));
+    }
+
     /// Reports each broken rule. A rule is a key, whether its value is wrong, and what to say if so.
     pub fn refuse_broken<'r>(&mut self, rules: impl IntoIterator<Item = (&'r str, bool, &'r str)>) {
         for (key, _, message) in rules.into_iter().filter(|(_, is_broken, _)| *is_broken) {
@@ -164,12 +186,10 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn is_known(&self, key: &str) -> bool {
-        self.known.contains(key)
-    }
-
     pub fn warn(&mut self, warning: String) {
-        self.warnings.push(warning);
+        if self.warnings.len() < MAX_PROBLEMS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
     }
 
     pub fn take_warnings(&mut self) -> Vec<String> {
@@ -196,6 +216,27 @@ impl<'a> Reader<'a> {
         outcome
     }
 
+    /// Reads the config as if each old name under `prefix` were the present one that it is paired with.
+    pub fn with_old_names<T>(
+        &mut self,
+        prefix: &str,
+        names: &[(&str, &str)],
+        read: impl FnOnce(&mut Reader) -> T,
+    ) -> T {
+        let (mut changes, mut origins) = (Properties::new(), Properties::new());
+        for (old, new) in names.iter().map(|(old, new)| (format!("{prefix}{old}"), format!("{prefix}{new}"))) {
+            let Some(value) = self.properties.get(&old) else { continue };
+            if self.properties.contains_key(&new) {
+                self.ignore(&old, &format!("{new} takes its place"));
+            } else {
+                self.known.insert(old.clone());
+                changes.insert(new.clone(), value.trim().to_owned());
+                origins.insert(new, old);
+            }
+        }
+        if changes.is_empty() { read(self) } else { self.as_if_given(changes, &origins, read) }
+    }
+
     /// Refuses keys that Kafka Connect has and rowferry lacks, so that they are not taken for misspellings. In a
     /// pattern, `*` stands for any text.
     pub fn refuse_unsupported(&mut self, patterns: &[&str]) {
@@ -206,21 +247,46 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// Warns of each key that nothing read, unless `matters` holds for it or for the key that it seems to misspell.
+    pub fn ignore_unknown(&mut self, matters: impl Fn(&str) -> bool) {
+        for (key, spelling) in self.unknown_keys() {
+            if !matters(key) && !spelling.as_deref().is_some_and(&matters) {
+                self.ignore(key, &no_such_setting(spelling.as_deref()));
+            }
+        }
+    }
+
+    /// Returns the keys that nothing read, each with its likely spelling.
+    fn unknown_keys(&self) -> Vec<(&'a str, Option<String>)> {
+        let with_spelling = |(count, key): (usize, &'a str)| {
+            let is_affordable = count * self.known.len() <= MAX_COMPARISONS;
+            let spelling = is_affordable.then(|| nearest(key, self.known.iter().map(String::as_str))).flatten();
+            (key, spelling.map(str::to_owned))
+        };
+        (1..).zip(self.keys().filter(|key| !self.known.contains(*key))).map(with_spelling).collect()
+    }
+
     /// Refuses the keys that nothing read, and gives `settings` if there was no problem.
     pub fn finish<T>(mut self, settings: Option<T>) -> Result<T, Problems> {
         if self.is_exhausted() {
             let message = "the settings come to over 64 MiB once each table and child has its own; split the connector";
             return Err(Problems::one("name", message));
         }
-        for (count, key) in (1..).zip(self.properties.keys().filter(|key| !self.known.contains(*key))) {
-            let is_affordable = count * self.known.len() <= MAX_COMPARISONS;
-            let message = match is_affordable.then(|| nearest(key, self.known.iter().map(String::as_str))).flatten() {
-                Some(spelling) => format!("there is no such setting; did you mean {spelling:?}?"),
-                None => "there is no such setting; remove it".to_owned(),
-            };
-            self.problems.push(Problem { key: key.clone(), message, is_unknown: true });
+        for (key, spelling) in self.unknown_keys() {
+            self.problems.push(Problem {
+                key: key.to_owned(),
+                message: no_such_setting(spelling.as_deref()),
+                is_unknown: true,
+            });
         }
         settings.filter(|_| self.problems.is_empty()).ok_or(Problems(self.problems))
+    }
+}
+
+pub fn no_such_setting(spelling: Option<&str>) -> String {
+    match spelling {
+        Some(spelling) => format!("there is no such setting; did you mean {spelling:?}?"),
+        None => "there is no such setting; remove it".to_owned(),
     }
 }
 

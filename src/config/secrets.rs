@@ -85,6 +85,10 @@ fn names_a_secret(key: &str) -> bool {
         "pwd",
         "query.masked",
         "mask.key",
+        "access.key",
+        "secret.key",
+        "api.key",
+        "license",
     ]
     .iter()
     .any(|end| key.ends_with(end))

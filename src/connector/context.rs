@@ -20,6 +20,8 @@ pub struct TaskContext {
     pub hidden_fields: Vec<String>,
     /// The settings of the connector's transforms that choose topics, as text that can be compared.
     pub routing: String,
+    /// Whether the connector has read or written a topic on this group's workers.
+    pub has_used_topics: bool,
     pub report: Arc<dyn TaskReporter>,
     pub store: Arc<dyn SourceStore>,
 }

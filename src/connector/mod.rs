@@ -42,7 +42,8 @@ pub use error::{Error, ErrorClass, Fault, Result};
 pub use format::FormatVersion;
 pub use gap::Gap;
 pub use sink::{
-    DeadLetterStore, OutgoingRecord, SinkConnector, SinkHost, SinkOptions, SinkTask, StoredOffsets, TargetReader,
+    DeadLetterStore, OutgoingRecord, RecordReading, SinkConnector, SinkHost, SinkOptions, SinkTask, StoredOffsets,
+    TargetReader,
 };
 pub use sink_record::{
     AssignedPartition, DecodedRecord, SinkBatch, SinkRecord, StartPosition, TopicPartition, TransactionEnd,

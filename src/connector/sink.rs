@@ -68,9 +68,21 @@ pub struct SinkOptions<'a> {
     pub keeps_key_order: bool,
     /// What to do with the records that the sink cannot apply.
     pub errors: &'a ErrorTolerance,
+    pub reading: RecordReading,
     /// The topic of a source's manifests. With this, one task gets all partitions, and their records in the source's
     /// order. It must commit only at a [`TransactionEnd`](super::TransactionEnd).
     pub transactions_topic: Option<&'a TopicName>,
+}
+
+/// What the worker does to a sink's records after their transforms.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RecordReading {
+    /// Whether a record's key is replaced with a row of its headers.
+    pub takes_key_from_headers: bool,
+    /// Whether an envelope is routed to the topic `<schema>.<table>` of its source. A tombstone, which has none, is dropped.
+    pub routes_by_source: bool,
+    /// Whether the sink gets an envelope that says its table was truncated. With `None`, that is a bad record.
+    pub keeps_truncations: Option<bool>,
 }
 
 /// Tells the worker what a sink has stored in its target, so that it can prove where the sink goes on.

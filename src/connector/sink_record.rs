@@ -90,6 +90,8 @@ pub struct DecodedRecord {
     pub value: Value,
     /// The topic that names the record's table, where that is not the one it was read from.
     pub routed_to: Option<Arc<str>>,
+    /// Whether the record says that its table was emptied. It then has no value.
+    pub is_truncation: bool,
 }
 
 impl SinkRecord {

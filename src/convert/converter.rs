@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
+use super::number::NumberFormat;
 use super::writer::FormatWriter;
 use super::{Allowance, avro, json, plain, xml};
 use crate::connector::{Error, Fault, Result};
@@ -18,6 +19,7 @@ pub(super) enum ConverterFormat {
     Xml(Guesser),
     Text,
     Bytes,
+    Number(NumberFormat),
 }
 
 impl ConverterFormat {
@@ -29,6 +31,7 @@ impl ConverterFormat {
             Self::Xml(_) => Box::new(xml::XmlWriter),
             Self::Text => Box::new(plain::TextWriter),
             Self::Bytes => Box::new(plain::BytesWriter),
+            Self::Number(number) => Box::new(*number),
         };
         Ok(PreparedSchema { root, version, writer })
     }
@@ -128,7 +131,9 @@ impl Converter {
             self.find(topic, value, outline).ok_or_else(|| cannot("its schema is not prepared"))?;
         let start = out.len();
         match &self.format {
-            ConverterFormat::Text | ConverterFormat::Bytes => writer.write(root, value, out),
+            ConverterFormat::Text | ConverterFormat::Bytes | ConverterFormat::Number(_) => {
+                writer.write(root, value, out)
+            }
             // A verbatim value gets a stand-in even where null is allowed, since a null value would read as a delete.
             _ => writer.write(root, &verbatim::written(&root.ty, false, value), out),
         }
@@ -161,6 +166,7 @@ impl Converter {
             ConverterFormat::Xml(guesser) => xml::read(bytes, guesser),
             ConverterFormat::Text => plain::utf8(bytes).map(Value::from),
             ConverterFormat::Bytes => Ok(Value::Bytes(bytes.to_vec())),
+            ConverterFormat::Number(number) => number.read(bytes),
         };
         let bounded =
             |value| Allowance::for_bytes(bytes.len()).buy(value).map_err(|reason| format!("is too large: {reason}"));

@@ -5,16 +5,14 @@
 
 use std::collections::HashSet;
 use std::error::Error as _;
-use std::sync::{Arc, Weak};
-use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
-use reqwest::{Client, Method, RequestBuilder, Url, header};
+use reqwest::{Method, RequestBuilder, Url, header};
 use schema_registry_converter::schema_registry_common::{RawError, RawRegisteredSchema};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use super::registry_access::RegistryAccess;
 use super::{Registered, Registry, SchemaId, SchemaText};
 use crate::config::Secret;
 use crate::connector::{Error, Fault, Result};
@@ -27,20 +25,11 @@ const MEDIA_TYPE: &str = "application/vnd.schemaregistry.v1+json";
 /// Records may be older than the deletion of their schema, or of one that it refers to.
 const WITH_DELETED: (&str, &str) = ("deleted", "true");
 
-/// How requests to the registry are authenticated.
-pub enum RegistryCredentials {
-    /// Each URL's own user and password are used, if it has any.
-    InUrl,
-    /// Basic authentication, given as `user:password`.
-    Basic(Secret),
-    Bearer(Secret),
-}
-
 /// A schema registry that is reached over HTTP, at one of several URLs.
 pub struct ExternalRegistry {
-    client: Arc<Client>,
-    urls: Vec<Secret>,
-    credentials: RegistryCredentials,
+    pub urls: Vec<Secret>,
+    pub access: RegistryAccess,
+    pub normalizes: bool,
 }
 
 /// One request to the registry. It is a POST if it has a schema to send, and otherwise a GET.
@@ -80,15 +69,11 @@ impl RegistryReply {
 }
 
 impl ExternalRegistry {
-    pub fn new(urls: Vec<Secret>, credentials: RegistryCredentials) -> Result<Self> {
-        Ok(Self { client: shared_client()?, urls, credentials })
-    }
-
     /// Asks each URL in turn until one answers.
     async fn call(&self, call: RegistryCall<'_>) -> Result<Option<RegistryReply>> {
         let mut outcome = Err(Error::setup("schema.registry.url names no registry"));
         for url in &self.urls {
-            outcome = send(self.request(url, call)?, call.absent).await;
+            outcome = send(self.request(url, call).await?, call.absent).await;
             if !outcome.as_ref().is_err_and(|error| error.fault == Fault::Unavailable) {
                 break;
             }
@@ -96,27 +81,18 @@ impl ExternalRegistry {
         outcome
     }
 
-    fn request(&self, base: &Secret, call: RegistryCall) -> Result<RequestBuilder> {
+    async fn request(&self, base: &Secret, call: RegistryCall<'_>) -> Result<RequestBuilder> {
         let mut url = Url::parse(base.expose()).map_err(|_| not_a_registry())?;
         url.path_segments_mut().map_err(|()| not_a_registry())?.pop_if_empty().extend(call.path);
         if !call.query.is_empty() {
             url.query_pairs_mut().extend_pairs(call.query);
         }
-        let request = match call.schema {
-            None => self.client.request(Method::GET, url),
-            Some(schema) => {
-                let request = self.client.request(Method::POST, url).header(header::CONTENT_TYPE, MEDIA_TYPE);
-                request.header(header::ACCEPT, MEDIA_TYPE).json(&json!({"schema": schema}))
-            }
-        };
-        Ok(match &self.credentials {
-            RegistryCredentials::InUrl => request,
-            RegistryCredentials::Bearer(token) => request.bearer_auth(token.expose()),
-            RegistryCredentials::Basic(info) => {
-                let (user, password) = info.expose().split_once(':').unwrap_or((info.expose(), ""));
-                request.basic_auth(user, Some(password))
-            }
-        })
+        let Some(schema) = call.schema else { return self.access.request(Method::GET, url).await };
+        if self.normalizes {
+            url.query_pairs_mut().append_pair("normalize", "true");
+        }
+        let request = self.access.request(Method::POST, url).await?.header(header::CONTENT_TYPE, MEDIA_TYPE);
+        Ok(request.header(header::ACCEPT, MEDIA_TYPE).json(&json!({"schema": schema})))
     }
 
     /// Finds a version that records may be written under.
@@ -176,18 +152,6 @@ fn in_context_of(referrer: Option<&str>, subject: &str) -> String {
         Some((context, _)) if !subject.starts_with(":.") => format!(":.{context}:{subject}"),
         _ => subject.to_owned(),
     }
-}
-
-/// Returns the one HTTP client that all converters share, since each client holds a copy of the system's certificates.
-fn shared_client() -> Result<Arc<Client>> {
-    static IN_USE: Mutex<Weak<Client>> = Mutex::new(Weak::new());
-    let mut in_use = IN_USE.lock();
-    if let Some(client) = in_use.upgrade() {
-        return Ok(client);
-    }
-    let client = Arc::new(Client::builder().timeout(Duration::from_secs(10)).build().map_err(unanswered)?);
-    *in_use = Arc::downgrade(&client);
-    Ok(client)
 }
 
 #[async_trait]

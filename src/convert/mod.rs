@@ -9,8 +9,10 @@ mod external_registry;
 mod fuzz;
 mod json;
 mod logical;
+mod number;
 mod plain;
 mod registry;
+mod registry_access;
 mod settings;
 #[cfg(test)]
 mod testing;

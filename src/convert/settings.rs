@@ -2,7 +2,10 @@
 
 use super::avro::{IdPlace, Strategy};
 use super::json::{DecimalFormat, GivenSchema, TemporalFormat};
+use super::number::NumberFormat;
+use crate::config::key_stores::NameCheck;
 use crate::config::{Parse, Secret, choice, settings};
+use crate::https::TokenUrl;
 
 /// The format that `key.converter` or `value.converter` names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,16 +15,22 @@ pub enum ConverterClass {
     Text,
     Bytes,
     Xml,
+    Number(NumberFormat),
 }
 
 impl ConverterClass {
     /// The full name of each converter.
-    pub const NAMES: [&str; 5] = [
+    pub const NAMES: [&str; 10] = [
         "io.confluent.connect.avro.AvroConverter",
         "org.apache.kafka.connect.json.JsonConverter",
         "org.apache.kafka.connect.storage.StringConverter",
         "org.apache.kafka.connect.converters.ByteArrayConverter",
         "rowferry.XmlConverter",
+        "org.apache.kafka.connect.converters.ShortConverter",
+        "org.apache.kafka.connect.converters.IntegerConverter",
+        "org.apache.kafka.connect.converters.LongConverter",
+        "org.apache.kafka.connect.converters.FloatConverter",
+        "org.apache.kafka.connect.converters.DoubleConverter",
     ];
 }
 
@@ -32,7 +41,8 @@ impl Parse for ConverterClass {
             let short = class.rsplit('.').next().unwrap_or(class);
             [class, short, short.trim_end_matches("Converter")].iter().any(|name| name.eq_ignore_ascii_case(text))
         };
-        let mut all = Self::NAMES.into_iter().zip([Self::Avro, Self::Json, Self::Text, Self::Bytes, Self::Xml]);
+        let classes = [Self::Avro, Self::Json, Self::Text, Self::Bytes, Self::Xml];
+        let mut all = Self::NAMES.into_iter().zip(classes.into_iter().chain(NumberFormat::ALL.map(Self::Number)));
         let found = all.find(is_named).map(|(_, class)| class);
         found.ok_or_else(|| format!("{text:?} is not supported; use {}", Self::NAMES.join(" or ")))
     }
@@ -48,6 +58,7 @@ choice! {
 choice! {
     pub enum BearerSource {
         StaticToken = "STATIC_TOKEN",
+        OAuth = "OAUTHBEARER",
     }
 }
 
@@ -63,27 +74,17 @@ choice! {
     }
 }
 
-/// The value of `normalize.schemas`, which may only be false.
-#[derive(Clone, Copy, Debug)]
-pub struct Unnormalized;
-
-impl Parse for Unnormalized {
-    fn parse(text: &str) -> Result<Self, String> {
-        let remedy = "this cannot be honoured; turn normalize on in the registry's config, and remove this";
-        if bool::parse(text)? { Err(remedy.to_owned()) } else { Ok(Self) }
-    }
-}
-
 choice! {
     pub enum HeaderClass {
         Simple = "org.apache.kafka.connect.storage.SimpleHeaderConverter" | "SimpleHeaderConverter",
+        Text = "org.apache.kafka.connect.storage.StringConverter",
     }
 }
 
 settings! {
     /// Each key stands after `key.` or `value.`.
     pub struct ConverterSettings {
-        /// `AvroConverter`, `JsonConverter`, `StringConverter`, `ByteArrayConverter` or `XmlConverter`, with or without its package. See [formats](connectors/formats.md).
+        /// `AvroConverter`, `JsonConverter`, `StringConverter`, `ByteArrayConverter`, `XmlConverter` or one for numbers, such as `LongConverter`, with or without its package. See [formats](connectors/formats.md).
         "converter" class: ConverterClass = "io.confluent.connect.avro.AvroConverter",
         /// Avro: the schema registry, or several URLs of the same one. With none, the built-in registry is used.
         "converter.schema.registry.url" registry_urls: Vec<RegistryUrl> = "",
@@ -93,10 +94,24 @@ settings! {
         "converter.basic.auth.user.info" user_info: Option<Secret> = "",
         /// Avro: the older name of `basic.auth.user.info`.
         "converter.schema.registry.basic.auth.user.info" old_user_info: Option<Secret> = "",
-        /// Avro: only `STATIC_TOKEN`.
-        "converter.bearer.auth.credentials.source" _bearer_source: BearerSource = "STATIC_TOKEN",
+        /// Avro: `STATIC_TOKEN`, or `OAUTHBEARER` for tokens from an endpoint.
+        "converter.bearer.auth.credentials.source" bearer_source: BearerSource = "STATIC_TOKEN",
         /// Avro: a bearer token for the registry.
         "converter.bearer.auth.token" token: Option<Secret> = "",
+        /// Avro: with `OAUTHBEARER`, the endpoint that takes the client's credentials.
+        "converter.bearer.auth.issuer.endpoint.url" token_url: Option<TokenUrl> = "",
+        /// Avro: the client's id.
+        "converter.bearer.auth.client.id" client_id: Option<String> = "",
+        /// Avro: its secret.
+        "converter.bearer.auth.client.secret" client_secret: Option<Secret> = "",
+        /// Avro: the scope to ask for.
+        "converter.bearer.auth.scope" scope: Option<String> = "",
+        /// Avro: the header `target-sr-cluster`, which Confluent Cloud wants beside a token.
+        "converter.bearer.auth.logical.cluster" logical_cluster: Option<String> = "",
+        /// Avro: the header `Confluent-Identity-Pool-Id`.
+        "converter.bearer.auth.identity.pool.id" identity_pool: Option<String> = "",
+        /// Avro: empty turns off the check of the name in the registry's certificate. The `ssl.*` stores of Kafka's clients may stand after `schema.registry.` too.
+        "converter.schema.registry.ssl.endpoint.identification.algorithm" name_check: NameCheck = "https",
         /// Avro: whether a source registers its schemas. If not, each must be a version of its subject already.
         "converter.auto.register.schemas" registers: bool = "true",
         /// Avro: write under the subject's latest schema. It needs `auto.register.schemas=false`.
@@ -107,8 +122,8 @@ settings! {
         "converter.use.schema.id" fixed_id: FixedId = "-1",
         /// Avro: whether it is an error that the schema with that id lacks a field. If not, the field is left out.
         "converter.id.compatibility.strict" id_is_strict: bool = "true",
-        /// Avro: only `false`. Set `normalize` in the registry's own config instead.
-        "converter.normalize.schemas" _normalizes: Unnormalized = "false",
+        /// Avro: whether an external registry is asked to normalize a schema that is registered or looked up.
+        "converter.normalize.schemas" normalizes: bool = "false",
         /// Avro: the subject of keys. `TopicNameStrategy`, `RecordNameStrategy` or `TopicRecordNameStrategy`, with or without its package.
         "converter.key.subject.name.strategy" key_strategy: Strategy = "TopicNameStrategy",
         /// Avro: the subject of values.
@@ -142,7 +157,7 @@ settings! {
 
 settings! {
     pub struct HeaderSettings {
-        /// Only this one: transforms write header values as text.
+        /// This one or `StringConverter`: transforms write header values as text.
         "header.converter" _class: HeaderClass = "org.apache.kafka.connect.storage.SimpleHeaderConverter",
     }
 }

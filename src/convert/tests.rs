@@ -143,9 +143,9 @@ fn settings_that_would_do_nothing_or_are_not_built_are_refused_by_name() {
         ("key.converter.basic.auth.user.info", "a:b", "key.converter.basic.auth.credentials.source"),
         ("key.converter.basic.auth.credentials.source", "USER_INFO", "key.converter.basic.auth.user.info"),
         (
-            "value.converter.schema.registry.ssl.keystore.location",
-            "k.jks",
-            "value.converter.schema.registry.ssl.keystore.location",
+            "value.converter.bearer.auth.credentials.source",
+            "OAUTHBEARER",
+            "value.converter.bearer.auth.issuer.endpoint.url",
         ),
         ("value.converter.converter.encoding", "UTF-16", "value.converter.converter.encoding"),
         ("header.converter", "JsonConverter", "header.converter"),

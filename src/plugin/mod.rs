@@ -1,17 +1,21 @@
-//! A source of your own, in a program that is `rowferry` in every other way. `examples/lines.rs` is a whole one.
+//! A source or a sink of your own, in a program that is `rowferry` in every other way. `examples/lines.rs` has one of each.
 //!
 //! All of this must stay compatible, so it shows none of the crate's own types.
 
-mod adapter;
+mod calls;
+mod error;
 mod row;
+mod sink;
+mod sink_adapter;
+mod source_adapter;
 
 use std::collections::BTreeMap;
 
-pub(crate) use adapter::plugin;
-pub use row::{Row, Value};
-
-/// Why a source cannot go on. Its task is FAILED with this text, and is opened again each minute.
-pub type Error = Box<dyn std::error::Error + Send + Sync>;
+pub use error::Error;
+pub use row::{Kind, Row, Value};
+pub use sink::{BadRecord, Record, Sink};
+pub(crate) use sink_adapter::sink_plugin;
+pub(crate) use source_adapter::source_plugin;
 
 /// Reads records from somewhere. Its methods may block, but should return within a second.
 ///
@@ -29,19 +33,22 @@ pub trait Source: Sized + Send + 'static {
     fn poll(&mut self) -> Result<Option<Batch>, Error>;
 }
 
-/// What a source is opened with.
+/// What a source or a sink is opened with.
 pub struct Task {
     settings: BTreeMap<&'static str, String>,
     position: Option<String>,
 }
 
 impl Task {
-    /// The value of one of [`Source::SETTINGS`].
+    /// The value of one of its `SETTINGS`.
     pub fn setting(&self, key: &str) -> Result<&str, Error> {
-        Ok(self.settings.get(key).ok_or_else(|| format!("{key} is not among the source's SETTINGS; list it there"))?)
+        Ok(self
+            .settings
+            .get(key)
+            .ok_or_else(|| format!("{key} is not among the connector's SETTINGS; list it there"))?)
     }
 
-    /// That of the last batch that Kafka has, if there is one.
+    /// For a source, that of the last batch that Kafka has, if there is one.
     pub fn position(&self) -> Option<&str> {
         self.position.as_deref()
     }

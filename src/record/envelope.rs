@@ -78,6 +78,16 @@ pub fn is_envelope(value: &Value) -> bool {
     has_op && has_image && (!schema.name.is_empty() || ["before", "after", "source"].into_iter().any(is_record))
 }
 
+pub fn is_truncation(value: &Value) -> bool {
+    is_envelope(value) && value.member("op").and_then(Value::as_str) == Some("t")
+}
+
+/// Returns `<schema>.<table>` of an envelope's source, with the database where it has no schema, and `_` for other dots.
+pub fn source_table(value: &Value) -> Option<String> {
+    let part = |name| Some(value.member("source")?.member(name)?.as_str()?.replace('.', "_"));
+    Some(format!("{}.{}", part("schema").or_else(|| part("db")).unwrap_or_default(), part("table")?))
+}
+
 /// Returns the operation of an envelope. It fails for one that holds no row's change, such as a truncation.
 pub fn op_of(envelope: &Value) -> Result<Op, String> {
     let has_row = matches!(envelope.member("after"), Some(Value::Row(_) | Value::Map(_)));
@@ -86,7 +96,10 @@ pub fn op_of(envelope: &Value) -> Result<Op, String> {
         "c" if has_row => Ok(Op::Insert),
         "u" if has_row => Ok(Op::Update),
         "r" if has_row => Ok(Op::Read),
-        "t" => Err("the envelope says that its table was truncated; empty the target table by hand".to_owned()),
+        "t" => Err(
+            "the envelope says that its table was truncated; empty the target table by hand, or set truncate.enabled"
+                .to_owned(),
+        ),
         op_code => Err(format!("the envelope has the op {op_code:?} and no row to write")),
     }
 }

@@ -84,7 +84,8 @@ pub fn split_below_micros(text: &str) -> (String, &str) {
     (format!("{}{}", &text[..cut], &text[end..]), &text[cut..end])
 }
 
-fn parse_offset(zone: &str) -> Option<i64> {
+/// Parses `Z`, `+02`, `+0200` or `+02:00` into microseconds.
+pub fn parse_offset(zone: &str) -> Option<i64> {
     if zone == "Z" {
         return Some(0);
     }

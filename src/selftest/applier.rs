@@ -115,7 +115,7 @@ fn as_fetched((offset, record): (i64, &Record)) -> SinkRecord {
         key: bytes(&record.key),
         value: bytes(&record.value),
         headers: [Header::new(Op::HEADER, record.op.name())].into(),
-        decoded: Ok(DecodedRecord { key: record.key.clone(), value: record.value.clone(), routed_to: None }),
+        decoded: Ok(DecodedRecord { key: record.key.clone(), value: record.value.clone(), ..DecodedRecord::default() }),
     }
 }
 

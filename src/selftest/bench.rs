@@ -165,6 +165,7 @@ impl Bench {
             kafka_cluster: "none".to_owned(),
             hidden_fields: Vec::new(),
             routing: String::new(),
+            has_used_topics: false,
             report: Arc::new(Unreported),
             store: Arc::new(MemoryStore::default()),
         };

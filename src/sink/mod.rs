@@ -69,6 +69,7 @@ impl SinkConnector for SubscriptionSink {
             memory_budget: self.config.settings.queue_bytes.get(),
             keeps_key_order: self.config.has_row_keys(),
             errors: &self.config.tolerance,
+            reading: self.config.reading,
             transactions_topic: self
                 .config
                 .settings

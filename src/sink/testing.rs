@@ -72,7 +72,8 @@ impl TestTarget {
                 values: values.iter().copied().map(Value::Int).collect(),
             }),
         };
-        let (partition, decoded) = (partition(), DecodedRecord { key: Value::Int(id), value, routed_to: None });
+        let (partition, decoded) =
+            (partition(), DecodedRecord { key: Value::Int(id), value, ..DecodedRecord::default() });
         let planned = match self.planner.known(&partition.topic, &decoded) {
             Some(planned) => planned,
             None => self.planner.learn(&mut self.session, &partition.topic, &decoded).await.unwrap(),

@@ -29,7 +29,7 @@ pub use capture::trigger_spec::{
 pub use connection::driver::Rows;
 #[cfg(test)]
 pub use connection::driver::{BoundStatement, Driver};
-pub use connection::endpoint::{ConnectionPurpose, Notifications};
+pub use connection::endpoint::{ConnectionPurpose, Notifications, may_protect};
 #[cfg(test)]
 pub use databases::{ConnectionSettings, Sqlite};
 pub use databases::{Database, has_dynamic_types, may_miss_cascades};
@@ -45,6 +45,7 @@ pub use model::identity::{ColumnIdentity, PartitionIdentity, TableIdentity};
 pub use model::like::is_like;
 pub use model::names::{Identifier, TableName, TableRef, shorten};
 pub use model::table::{Column, ColumnType, ForeignKey, JoinPair, Table, TableKind, UniqueKey};
+pub use model::zone::Zone;
 pub use schema::publications_table::{PublicationEntry, PublicationState, PublicationsTable};
 pub use statement::condition::WhereClause;
 pub use value::coerce::{coerce_for_join, coerce_for_write, coerce_in_place, coerce_note, retype};

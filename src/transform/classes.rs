@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::builtin::{
-    cast, fields, flatten, headers, insert, logical_table, mask, new_record_state, outbox, routers, timestamp,
+    cast, confluent, fields, flatten, headers, insert, logical_table, mask, new_record_state, outbox, routers,
+    timestamp,
 };
 use super::chain::TransformStep;
 use super::interface::Transform;
@@ -15,6 +16,7 @@ use crate::connector::Direction;
 use crate::record::Side;
 
 const KAFKA: &str = "org.apache.kafka.connect.transforms.";
+const CONFLUENT: &str = "io.confluent.connect.transforms.";
 const MAX_ALIASES: usize = 100;
 
 type ReadTransform = fn(&mut Reader, &str) -> Option<Arc<dyn Transform>>;
@@ -24,33 +26,43 @@ fn read<T: Settings + Transform + 'static>(reader: &mut Reader, prefix: &str) ->
 }
 
 /// The transforms that have both a `$Key` and a `$Value` class.
-const KEY_OR_VALUE_CLASSES: [(&str, ReadTransform); 10] = [
-    ("Cast", read::<cast::Cast>),
-    ("ExtractField", read::<fields::ExtractField>),
-    ("Flatten", read::<flatten::Flatten>),
-    ("HeaderFrom", read::<headers::HeaderFrom>),
-    ("HoistField", read::<fields::HoistField>),
-    ("InsertField", read::<insert::InsertField>),
-    ("MaskField", read::<mask::MaskField>),
-    ("ReplaceField", read::<fields::ReplaceField>),
-    ("SetSchemaMetadata", read::<fields::SetSchemaMetadata>),
-    ("TimestampConverter", read::<timestamp::TimestampConverter>),
+const KEY_OR_VALUE_CLASSES: [(&str, &str, ReadTransform); 13] = [
+    (KAFKA, "Cast", read::<cast::Cast>),
+    (KAFKA, "ExtractField", read::<fields::ExtractField>),
+    (KAFKA, "Flatten", read::<flatten::Flatten>),
+    (KAFKA, "HeaderFrom", read::<headers::HeaderFrom>),
+    (KAFKA, "HoistField", read::<fields::HoistField>),
+    (KAFKA, "InsertField", read::<insert::InsertField>),
+    (KAFKA, "MaskField", read::<mask::MaskField>),
+    (KAFKA, "ReplaceField", |reader, prefix| {
+        let old_names = [("blacklist", "exclude"), ("whitelist", "include")];
+        reader.with_old_names(prefix, &old_names, |reader| read::<fields::ReplaceField>(reader, prefix))
+    }),
+    (KAFKA, "SetSchemaMetadata", read::<fields::SetSchemaMetadata>),
+    (KAFKA, "TimestampConverter", read::<timestamp::TimestampConverter>),
+    (CONFLUENT, "Drop", read::<confluent::DropDatum>),
+    (CONFLUENT, "ExtractTopic", read::<confluent::ExtractTopic>),
+    (CONFLUENT, "Filter", read::<confluent::ConditionFilter>),
 ];
-const WHOLE_RECORD_CLASSES: [(&str, &str, ReadTransform); 9] = [
+const WHOLE_RECORD_CLASSES: [(&str, &str, ReadTransform); 13] = [
     (KAFKA, "DropHeaders", read::<headers::DropHeaders>),
     (KAFKA, "Filter", |_, _| Some(Arc::new(routers::FilterTransform))),
     (KAFKA, "InsertHeader", read::<headers::InsertHeader>),
     (KAFKA, "RegexRouter", read::<routers::RegexRouter>),
     (KAFKA, "TimestampRouter", read::<routers::TimestampRouter>),
     (KAFKA, "ValueToKey", read::<fields::ValueToKey>),
+    (CONFLUENT, "ExtractTopic$Header", read::<confluent::TopicFromHeader>),
+    (CONFLUENT, "MessageTimestampRouter", read::<confluent::MessageTimestampRouter>),
+    (CONFLUENT, "TombstoneHandler", read::<confluent::TombstoneHandler>),
     ("io.debezium.transforms.", "ExtractNewRecordState", read::<new_record_state::ExtractNewRecordState>),
+    ("io.debezium.transforms.", "UnwrapFromEnvelope", read::<new_record_state::ExtractNewRecordState>),
     ("io.debezium.transforms.", "ByLogicalTableRouter", read::<logical_table::ByLogicalTableRouter>),
     ("io.debezium.transforms.outbox.", "EventRouter", read::<outbox::EventRouter>),
 ];
 
 fn classes() -> impl Iterator<Item = (String, Side, ReadTransform)> {
-    let sided = KEY_OR_VALUE_CLASSES.into_iter().flat_map(|(name, read)| {
-        [(format!("{KAFKA}{name}$Key"), Side::Key, read), (format!("{KAFKA}{name}$Value"), Side::Value, read)]
+    let sided = KEY_OR_VALUE_CLASSES.into_iter().flat_map(|(package, name, read)| {
+        [(format!("{package}{name}$Key"), Side::Key, read), (format!("{package}{name}$Value"), Side::Value, read)]
     });
     sided.chain(
         WHOLE_RECORD_CLASSES.into_iter().map(|(package, name, read)| (format!("{package}{name}"), Side::Value, read)),
@@ -148,14 +160,15 @@ fn read_step(
     let prefix = format!("transforms.{alias}.");
     let (_, side, read) = classes().nth(read_class(reader, &prefix, &Transforms::classes())?)?;
     let (settings, transform) = (StepSettings::read_under(reader, &[&prefix]), read(reader, &prefix));
+    if direction == Direction::Sink && settings.as_ref().is_some_and(|settings| settings.replaces_null) {
+        let reason = "a transform never replaces a null with a default; remove this setting";
+        reader.refuse_or_ignore(&format!("{prefix}replace.null.with.default"), reason);
+    }
     let mut refuse = |key: &str, problem: &str| reader.refuse(&format!("{prefix}{key}"), problem);
     if let Some((key, problem)) = transform.as_ref().and_then(|transform| transform.setting_problem(direction)) {
         refuse(key, &problem);
     }
-    let StepSettings { predicate, is_negated, replaces_null } = settings?;
-    if replaces_null && direction == Direction::Sink {
-        refuse("replace.null.with.default", "a transform never replaces a null with a default; remove this setting");
-    }
+    let StepSettings { predicate, is_negated, .. } = settings?;
     let condition = match predicate.as_ref().map(|name| predicates.get(name)) {
         Some(Some(predicate)) => Some(StepCondition { predicate: predicate.clone()?, is_negated }),
         Some(None) => {
@@ -182,9 +195,9 @@ fn check_aliases(reader: &mut Reader, setting: &str, aliases: &[String]) {
     for key in reader.keys() {
         let Some(rest) = key.strip_prefix(setting).and_then(|rest| rest.strip_prefix('.')) else { continue };
         if !aliases.iter().any(|alias| rest.strip_prefix(alias.as_str()).is_some_and(|rest| rest.starts_with('.'))) {
-            reader.refuse(
+            reader.refuse_or_ignore(
                 key,
-                format!("its alias is not in {setting}, so it would do nothing; list it there, or remove it"),
+                &format!("its alias is not in {setting}, so it would do nothing; list it there, or remove it"),
             );
         }
     }

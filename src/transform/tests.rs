@@ -189,7 +189,7 @@ fn every_problem_of_the_transforms_is_reported_with_its_key() {
         {"type": "RegexRouter", "regex": "(a)", "replacement": "$2", "predicate": "nobody"},
         {"type": "RegexRouter", "regex": "(?=a)", "replacement": "b", "negate": "true"},
         {"type": "InsertField$Key", "offset.field": "o"},
-        {"type": "TimestampRouter", "timestamp.format": "YYYY", "topic.formt": "a"}]));
+        {"type": "TimestampRouter", "timestamp.format": "QQ", "topic.formt": "a"}]));
     config["transforms.9.type"] = json!("Filter");
     let Err(Problems(problems)) = read(&config, Direction::Source) else { panic!("it is valid") };
     let expected = [
@@ -199,7 +199,7 @@ fn every_problem_of_the_transforms_is_reported_with_its_key() {
         ("transforms.2.regex", "look-around"),
         ("transforms.2.negate", "no predicate"),
         ("transforms.3.offset.field", "no offset yet"),
-        ("transforms.4.timestamp.format", "the letter Y"),
+        ("transforms.4.timestamp.format", "the letter Q"),
         ("transforms.9.type", "not in transforms"),
         ("transforms.4.topic.formt", "did you mean \"transforms.4.topic.format\""),
     ];

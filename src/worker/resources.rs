@@ -128,6 +128,7 @@ impl Resources {
             kafka_cluster,
             hidden_fields: definition.transforms.hidden_fields(),
             routing: definition.routing.clone(),
+            has_used_topics: !self.used_topics.of(&definition.name).is_empty(),
             report,
             store: Arc::new(SourceEntries {
                 connector: definition.name.clone(),

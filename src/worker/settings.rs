@@ -28,7 +28,18 @@ const JAVA_ONLY: &[&str] = &[
     "exactly.once.source.support",
     "task.shutdown.graceful.timeout.ms",
     "scheduled.rebalance.max.delay.ms",
+    "internal.",
+    "log4j",
+    "confluent.",
+    "inter.worker.",
+    "metric",
+    "worker.id",
+    "rest.port",
+    "rest.host.name",
 ];
+/// The starts of the properties that keep something safe, and so are refused if they are misspelt.
+const GUARDS: [&str; 6] =
+    ["listeners", "rest.extension.", "connector.allowed.", "connector.client.", "require.", "config.providers"];
 
 settings! {
     pub struct WorkerSettings {
@@ -136,6 +147,8 @@ pub struct WorkerConfig {
     pub(super) override_policy: OverridePolicy,
     pub(super) databases: NamedDatabases,
     pub(super) publications: PublicationPolicySettings,
+    /// Warnings about properties that are accepted and ignored.
+    pub warnings: Vec<String>,
 }
 
 impl WorkerConfig {
@@ -147,6 +160,7 @@ impl WorkerConfig {
             .collect();
         let mut properties = file.clone();
         properties.extend(from_variables.clone());
+        take_old_listener(&mut properties);
         properties.retain(|key, _| !JAVA_ONLY.iter().any(|ignored| key.starts_with(ignored)) || ignore(key));
         // Orchestrators set variables such as CONNECT_SERVICE_HOST for their own ends.
         if let Err(Problems(problems)) = Self::read_all(&properties) {
@@ -156,7 +170,11 @@ impl WorkerConfig {
             };
             properties.retain(|key, _| !is_foreign(key) || ignore(key));
         }
-        Self::read_all(&properties)
+        let config = Self::read_all(&properties)?;
+        for warning in &config.warnings {
+            tracing::warn!(target: log_target::WORKER_SETTINGS, ?warning);
+        }
+        Ok(config)
     }
 
     fn read_all(properties: &Properties) -> Result<Self, Problems> {
@@ -165,6 +183,7 @@ impl WorkerConfig {
 
     fn read_filled(properties: &Properties) -> Result<Self, Problems> {
         let mut reader = Reader::new(properties);
+        reader.is_lenient = true;
         let settings = WorkerSettings::read(&mut reader);
         let stores = STORES.map(|(prefix, ..)| read_store(&mut reader, prefix));
         let converters = Converters::read(&mut reader, None);
@@ -178,6 +197,8 @@ impl WorkerConfig {
             publications::open(named).map(drop).map_err(|error| error.message)
         });
         let publications = PublicationPolicySettings::read(&mut reader);
+        reader.ignore_unknown(|key| GUARDS.iter().any(|start| key.starts_with(start)));
+        let warnings = reader.take_warnings();
         let config = (|| {
             Some(Self {
                 settings: settings?,
@@ -191,6 +212,7 @@ impl WorkerConfig {
                 override_policy: override_policy?,
                 databases,
                 publications: publications?,
+                warnings,
             })
         })();
         if let Some(config) = &config {
@@ -287,11 +309,27 @@ fn read_store(reader: &mut Reader, prefix: &str) -> Option<(StorageSettings, Vec
                 );
             }
             // This is a setting of a standalone Java worker, and not a topic config.
-            "file.filename" => reader.refuse(&format!("{prefix}{key}"), "rowferry keeps offsets in Kafka; remove this"),
+            "file.filename" => reader.ignore(
+                &format!("{prefix}{key}"),
+                "rowferry keeps offsets in Kafka, so a source starts anew unless its offsets are set",
+            ),
             _ => config.push((key.to_owned(), value.to_owned())),
         }
     }
     Some((settings?, config))
+}
+
+/// Makes `listeners` of the two properties that it has replaced. A port that is no number is some orchestrator's variable.
+fn take_old_listener(properties: &mut Properties) {
+    let port = properties.get("rest.port").and_then(|port| port.trim().parse::<u16>().ok());
+    if let Some(port) = port.filter(|_| !properties.contains_key("listeners")) {
+        properties.remove("rest.port");
+        let host = properties.get("rest.host.name").and_then(|host| host.trim().parse::<IpAddr>().ok());
+        // Without an address, Kafka Connect would listen on all of them.
+        let address = SocketAddr::new(host.unwrap_or(IpAddr::from([127, 0, 0, 1])), port);
+        properties.retain(|key, _| key != "rest.host.name" || host.is_none());
+        properties.insert("listeners".to_owned(), format!("http://{address}"));
+    }
 }
 
 fn machine_name() -> String {
@@ -335,12 +373,40 @@ mod tests {
 
     #[test]
     fn what_would_be_unsafe_to_ignore_is_refused() {
-        let Problems(problems) =
-            read(&[("listeners", "http://:8083"), ("grup.id", "a")], &[("CONNECT_SSL_CIPHER_SUITES", "A")])
-                .unwrap_err();
+        let Problems(problems) = read(
+            &[("listeners", "http://:8083"), ("listeners.admin.user", "a:b"), ("grup.id", "a")],
+            &[("CONNECT_SSL_CIPHER_SUITES", "A")],
+        )
+        .unwrap_err();
         assert_eq!(
             problems.iter().map(|problem| &problem.key).collect::<Vec<_>>(),
-            ["listeners", "ssl.cipher.suites", "grup.id"]
+            ["listeners", "ssl.cipher.suites", "listeners.admin.user"]
         );
+        for key in ["producer.interceptor.classes", "producer.partitioner.class", "consumer.group.id", "ssl.protocol"] {
+            assert_eq!(read(&[(key, "com.shop.Own")], &[]).unwrap_err().0[0].key, key);
+        }
+    }
+
+    #[test]
+    fn what_kafka_connect_would_pass_over_is_warned_of() {
+        let ignored = [
+            ("grup.id", "a"),
+            ("offset.storage.file.filename", "offsets"),
+            ("producer.acks", "1"),
+            (
+                "producer.interceptor.classes",
+                "io.confluent.monitoring.clients.interceptor.MonitoringProducerInterceptor",
+            ),
+            ("consumer.interceptor.classes", ""),
+            ("consumer.override.linger.ms", "1"),
+            ("ssl.enabled.protocols", "TLSv1.2"),
+            ("ssl.truststore.location", "/for/no/protocol.jks"),
+        ];
+        let config = read(&ignored, &[("CONNECT_REST_PORT", "8099"), ("CONNECT_SESSION_TIMEOUT_MS", "")]).unwrap();
+        for (key, _) in ignored {
+            assert!(config.warnings.iter().any(|warning| warning.starts_with(&format!("{key} is ignored"))), "{key}");
+        }
+        assert!(config.warnings.concat().contains("did you mean \"group.id\""));
+        assert_eq!(config.access.listener().address.to_string(), "127.0.0.1:8099");
     }
 }

@@ -31,6 +31,8 @@ settings! {
         "database.dbname" database: String,
         /// Whether TLS is used, and what is verified.
         "database.sslmode" tls: String = "prefer",
+        /// The password of the client's key.
+        "database.sslpassword" key_password: Option<Secret> = "",
     }
 }
 
@@ -38,23 +40,42 @@ settings! {
     pub struct BinlogConnection {
         /// Whether TLS is used, and what is verified.
         "database.ssl.mode" tls: String = "preferred",
+        /// A JKS or PKCS12 file with the authorities to trust.
+        "database.ssl.truststore" trust_file: Option<String> = "",
+        /// Its password.
+        "database.ssl.truststore.password" trust_password: Option<Secret> = "",
+        /// A JKS or PKCS12 file with the client's key and certificate.
+        "database.ssl.keystore" key_file: Option<String> = "",
+        /// Its password.
+        "database.ssl.keystore.password" store_password: Option<Secret> = "",
     }
 }
 
 pub fn read(reader: &mut Reader, product: Product) -> Option<Database> {
     let common = ConnectionProperties::read(reader);
-    let (scheme, database, tls, [authority, certificate, key]) = match product {
+    let exposed = |secret: Option<Secret>| secret.map(|secret| secret.expose().to_owned());
+    let (scheme, database, authority, mut parameters) = match product {
         Product::Postgres => {
-            let PostgresConnection { database, tls } = PostgresConnection::read(reader)?;
-            ("postgresql", database, tls, ["sslrootcert", "sslcert", "sslkey"])
+            let PostgresConnection { database, tls, key_password } = PostgresConnection::read(reader)?;
+            (
+                "postgresql",
+                database,
+                "sslrootcert",
+                vec![("sslmode", Some(tls)), ("sslpassword", exposed(key_password))],
+            )
         }
-        // The source reads any of the server's databases, and every account may connect to this one.
-        _ => (
-            "mysql",
-            "information_schema".to_owned(),
-            BinlogConnection::read(reader)?.tls,
-            ["sslca", "sslcert", "sslkey"],
-        ),
+        _ => {
+            let own = BinlogConnection::read(reader)?;
+            let parameters = vec![
+                ("sslMode", Some(own.tls)),
+                ("trustStore", own.trust_file),
+                ("trustStorePassword", exposed(own.trust_password)),
+                ("keyStore", own.key_file),
+                ("keyStorePassword", exposed(own.store_password)),
+            ];
+            // The source reads any of the server's databases, and every account may connect to this one.
+            ("mysql", "information_schema".to_owned(), "sslca", parameters)
+        }
     };
     let common = common?;
     let encoded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
@@ -63,15 +84,17 @@ pub fn read(reader: &mut Reader, product: Product) -> Option<Database> {
         _ => encoded(&common.host),
     };
     let port = common.port.map(|port| format!(":{port}")).unwrap_or_default();
-    let mut url = format!("{scheme}://{host}{port}/{}?sslmode={}", encoded(&database), encoded(&tls));
-    for (name, file) in [(authority, common.authority), (certificate, common.certificate), (key, common.key)] {
-        url.extend(file.map(|file| format!("&{name}={}", encoded(&file))));
+    let mut url = format!("{scheme}://{host}{port}/{}?", encoded(&database));
+    parameters.extend([(authority, common.authority), ("sslcert", common.certificate), ("sslkey", common.key)]);
+    for (name, value) in parameters {
+        url.extend(value.map(|value| format!("{name}={}&", encoded(&value))));
     }
     let password = common.password.as_ref().map_or("", Secret::expose).to_owned();
     let given = [
         ("connection.url", url, "database.hostname"),
         ("connection.user", common.user, "database.user"),
         ("connection.password", password, "database.password"),
+        ("db.timezone", String::new(), "db.timezone"),
     ];
     let origins: Properties = given.iter().map(|(ours, _, theirs)| (ours.to_string(), theirs.to_string())).collect();
     reader.as_if_given(

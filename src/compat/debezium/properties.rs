@@ -2,7 +2,7 @@
 
 use crate::compat::rules::PropertyRule::{Ignored, Only};
 use crate::compat::rules::{self, PropertyRules, RETRIED};
-use crate::config::{Properties, Reader};
+use crate::config::Reader;
 
 /// The names that Debezium 1 had, each with the present one.
 const OLD_NAMES: [(&str, &str); 10] = [
@@ -52,6 +52,7 @@ const COMMON: PropertyRules = &[
         Ignored("it is for Debezium's own runtime"),
     ),
     ("connection.url connection.user connection.password", Ignored("the connection goes by database.*")),
+    ("db.timezone", Ignored("as in Debezium, a time without a zone is published as it is")),
     ("provide.transaction.metadata", Only(&["false"], "there is no topic of transactions; remove it")),
     ("converters post.processors sourceinfo.struct.maker transaction.metadata.factory", Only(&[], NO_JAVA)),
     ("topic.transaction snapshot.new.tables gtid.new.channel.position", Ignored("what it is for does not apply here")),
@@ -78,10 +79,7 @@ const POSTGRES: PropertyRules = &[
     ("database.server.id database.ApplicationName", Ignored("the slot names the connector to the server")),
     ("slot.max.retries slot.retry.delay.ms", RETRIED),
     ("slot.failover", Ignored("a new slot is a failover slot wherever the server has them")),
-    (
-        "slot.drop.on.stop",
-        Only(&["false"], "a slot that is dropped loses changes; delete the connector with --purge instead"),
-    ),
+    ("slot.drop.on.stop", Ignored("the slot stays, and keeps the log, until the connector is deleted with --purge")),
     (
         "publication.autocreate.mode",
         Ignored(
@@ -100,7 +98,7 @@ const POSTGRES: PropertyRules = &[
         "replica.identity.autoset.values",
         Only(&[], "rowferry never alters a table; run ALTER TABLE ... REPLICA IDENTITY"),
     ),
-    ("slot.stream.params database.sslfactory database.sslpassword", Only(&[], "remove it")),
+    ("slot.stream.params database.sslfactory", Only(&[], "remove it")),
 ];
 
 const BINLOG: PropertyRules = &[
@@ -119,25 +117,11 @@ const BINLOG: PropertyRules = &[
     ("enable.time.adjuster", Ignored("a year below 100 is published as it is")),
     ("include.query", Only(&["false"], "statements are not published; remove it")),
     ("gtid.source.*", Only(&[], "the changes of every server in the binlog are published; remove it")),
-    (
-        "database.ssl.keystore* database.ssl.truststore*",
-        Only(&[], "give PEM files as database.sslrootcert, .sslcert and .sslkey"),
-    ),
 ];
 
 /// Reads the config as if each old name were the present one.
 pub fn with_old_names<T>(reader: &mut Reader, read: impl FnOnce(&mut Reader) -> T) -> T {
-    let (mut changes, mut origins) = (Properties::new(), Properties::new());
-    for (old, new) in OLD_NAMES {
-        let Some(value) = reader.keys().any(|key| key == old).then(|| reader.take(old)).flatten() else { continue };
-        if reader.keys().any(|key| key == new) {
-            reader.warn(format!("{old} is ignored: {new} takes its place"));
-        } else {
-            changes.insert(new.to_owned(), value.to_owned());
-            origins.insert(new.to_owned(), old.to_owned());
-        }
-    }
-    reader.as_if_given(changes, &origins, read)
+    reader.with_old_names("", &OLD_NAMES, read)
 }
 
 pub fn apply_rules(reader: &mut Reader, is_postgres: bool) {

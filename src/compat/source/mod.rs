@@ -10,6 +10,7 @@ use std::time::Instant;
 
 use async_trait::async_trait;
 
+use super::rules;
 use super::vendor::JdbcVendor;
 use crate::config::{Parse, Reader};
 use crate::connector::{
@@ -21,11 +22,16 @@ use crate::record::verbatim::Stored;
 use crate::record::{Field, Record, Schema, Value};
 use crate::source::query;
 use crate::source::query::{JdbcCompatFormat, Method, QueryMode, QuerySettings, SqlText};
-use crate::sql::{ConnectionPurpose, Database, Table, TableName, TableRef};
-use settings::SourceSettings;
+use crate::sql::{Column, ConnectionPurpose, Database, Table, TableName, TableRef, Zone};
+use settings::{ColumnTypes, SourceSettings};
+use types::JdbcTypes;
+
+/// The connector's entry that says whether it has the original's types.
+const HAS_ORIGINAL_TYPES: &str = "original-types";
 
 pub fn configure(reader: &mut Reader, vendor: JdbcVendor) -> Option<Connector> {
-    let (database, settings) = (Database::read(reader), SourceSettings::read(reader, vendor));
+    let (database, settings) =
+        (rules::with_driver_properties(reader, vendor, Database::read), SourceSettings::read(reader, vendor));
     let (database, settings) = (database?, settings?);
     let properties = &settings.properties;
     let query = properties.query.as_ref().map(|text| SqlText::parse(text, database.dialect.lexicon())).transpose();
@@ -57,16 +63,27 @@ pub fn configure(reader: &mut Reader, vendor: JdbcVendor) -> Option<Connector> {
         query,
         jdbc_format: None,
     };
-    Some(Connector::Source(Arc::new(JdbcSource { base, settings: Arc::new(settings) })))
+    base.check_statements(reader);
+    Some(Connector::Source(Arc::new(JdbcSource { base, settings: Arc::new(settings), has_original_types: true })))
 }
 
 #[derive(Clone)]
 struct JdbcSource {
     base: query::QueryConfig,
     settings: Arc<SourceSettings>,
+    has_original_types: bool,
 }
 
 impl JdbcSource {
+    /// Returns the source with its types decided. One that has published without an entry did so with rowferry's.
+    fn for_context(&self, context: &TaskContext) -> Result<Self> {
+        let has_original_types = match self.settings.properties.column_types {
+            Some(chosen) => chosen == ColumnTypes::Original,
+            None => context.store.get(HAS_ORIGINAL_TYPES)?.unwrap_or(!context.has_used_topics),
+        };
+        Ok(Self { has_original_types, ..self.clone() })
+    }
+
     async fn tables(&self) -> Result<Vec<Table>> {
         if self.base.query.is_some() {
             return Ok(Vec::new());
@@ -77,8 +94,12 @@ impl JdbcSource {
     /// Returns the config that all tables start from, with the JDBC form of records and offsets.
     fn with_jdbc_format(&self, offsets: &[SourceOffset]) -> query::QueryConfig {
         let keeps_spelling = self.base.database.dialect.is_dynamically_typed();
-        let jdbc_format =
-            JdbcSourceFormat { settings: self.settings.clone(), stored: offsets.to_vec(), keeps_spelling };
+        let types = JdbcTypes {
+            settings: self.settings.clone(),
+            zone: self.base.database.zone.clone().unwrap_or(Zone::UTC),
+            originals_of: self.has_original_types.then(|| self.base.database.dialect.name()),
+        };
+        let jdbc_format = JdbcSourceFormat { types, stored: offsets.to_vec(), keeps_spelling };
         query::QueryConfig { jdbc_format: Some(Arc::new(jdbc_format)), ..self.base.clone() }
     }
 
@@ -113,9 +134,14 @@ impl SourceConnector for JdbcSource {
                     .warn(format!("table.whitelist names {listed}, which is missing or is not of one of table.types"));
             }
         }
-        let task =
-            query::QueryTask::start(&self.base.database, &self.configs(&tables, &offsets)?, context, &offsets).await?;
-        Ok(Box::new(JdbcSourceTask { task, source: self.clone(), names: names_of(tables), looked: Instant::now() }))
+        context.store.catch_up().await?;
+        let source = self.for_context(context)?;
+        if context.store.get(HAS_ORIGINAL_TYPES)? != Some(source.has_original_types) {
+            context.store.put(HAS_ORIGINAL_TYPES, &source.has_original_types).await?;
+        }
+        let task = query::QueryTask::start(&self.base.database, &source.configs(&tables, &offsets)?, context, &offsets)
+            .await?;
+        Ok(Box::new(JdbcSourceTask { task, source, names: names_of(tables), looked: Instant::now() }))
     }
 
     fn checks(&self) -> Option<&dyn DatabaseChecks> {
@@ -150,7 +176,12 @@ impl DatabaseChecks for JdbcSource {
 #[async_trait]
 impl SourcePreview for JdbcSource {
     async fn blank_records(&self, context: &TaskContext) -> Result<Vec<(String, Record)>> {
-        query::blank_records(&self.base.database, &self.configs(&self.tables().await?, &[])?, context).await
+        query::blank_records(
+            &self.base.database,
+            &self.for_context(context)?.configs(&self.tables().await?, &[])?,
+            context,
+        )
+        .await
     }
 
     async fn unpublished(&self) -> Result<Vec<UnpublishedRead>> {
@@ -217,7 +248,7 @@ impl SourceTask for JdbcSourceTask {
 }
 
 struct JdbcSourceFormat {
-    settings: Arc<SourceSettings>,
+    types: JdbcTypes,
     stored: Vec<SourceOffset>,
     keeps_spelling: bool,
 }
@@ -225,22 +256,22 @@ struct JdbcSourceFormat {
 impl JdbcCompatFormat for JdbcSourceFormat {
     fn schema(&self, table: &Table) -> Schema {
         let name = if table.query.is_some() { String::new() } else { table.name.name.clone() };
-        Schema { name, fields: table.columns.iter().map(|column| types::field(&self.settings, column)).collect() }
+        Schema { name, fields: table.columns.iter().map(|column| self.types.field(column)).collect() }
     }
 
-    fn value(&self, value: Value, field: &Field) -> Value {
-        types::value(self.settings.granularity, value, field)
+    fn value(&self, value: Value, column: &Column, field: &Field) -> Value {
+        self.types.value(value, column, field)
     }
 
-    fn stored_cursor(&self, table: &Table) -> Result<Option<Vec<Stored>>> {
-        offsets::find(table, &self.stored).map(|offset| offsets::read(&self.settings, offset)).transpose()
+    fn stored_cursor(&self, table: &Table, zone: &Zone) -> Result<Option<Vec<Stored>>> {
+        offsets::find(table, &self.stored).map(|offset| offsets::read(&self.types.settings, offset, zone)).transpose()
     }
 
-    fn offset(&self, table: &Table, cursor: &[Stored]) -> Result<SourceOffset> {
+    fn offset(&self, table: &Table, cursor: &[Stored], zone: &Zone) -> Result<SourceOffset> {
         let current = offsets::find(table, &self.stored).filter(|offset| !offset.partition["protocol"].is_null());
         Ok(SourceOffset {
             partition: current.map_or_else(|| offsets::partition(table), |offset| offset.partition.clone()),
-            value: offsets::write(&self.settings, cursor, self.keeps_spelling)?,
+            value: offsets::write(&self.types.settings, cursor, zone, self.keeps_spelling)?,
         })
     }
 }

@@ -6,14 +6,17 @@ use super::settings::SourceSettings;
 use crate::connector::{Error, Result, SourceOffset};
 use crate::record::verbatim::Stored;
 use crate::record::{Value, temporal};
-use crate::sql::Table;
+use crate::sql::{Table, Zone};
 
 /// Only rowferry writes this member. SQLite compares times as text, and SQL Server has digits below the microsecond,
 /// so for them the cursor must keep the table's own spelling.
 const SPELLING: &str = "timestamp_text";
+/// Only rowferry writes this too: by how many seconds the table's time was ahead of the offset's. With it the cursor stays
+/// where it is when `db.timezone` is changed, and in the hour that a zone skips.
+const AHEAD: &str = "timestamp_zone_seconds";
 
 /// Finds the stored offset of a table or of the query. JDBC drivers differ in whether a name starts with the
-/// database's.
+/// database's, so after an upgrade there may be two, of which the further one is in use.
 pub fn find<'a>(table: &Table, offsets: &'a [SourceOffset]) -> Option<&'a SourceOffset> {
     if table.query.is_some() {
         return offsets.iter().find(|offset| offset.partition == partition(table));
@@ -27,7 +30,8 @@ pub fn find<'a>(table: &Table, offsets: &'a [SourceOffset]) -> Option<&'a Source
     };
     offsets
         .iter()
-        .find(is_current)
+        .filter(is_current)
+        .max_by_key(|offset| ["timestamp", "timestamp_nanos", "incrementing"].map(|name| offset.value[name].as_i64()))
         .or_else(|| offsets.iter().find(|offset| offset.partition == json!({"table": table.name.name})))
 }
 
@@ -40,7 +44,7 @@ pub fn partition(table: &Table) -> Json {
 
 /// Returns the timestamp and then the id, as far as the mode has them. What the offset lacks has the JDBC sources'
 /// default.
-pub fn read(settings: &SourceSettings, offset: &SourceOffset) -> Result<Vec<Stored>> {
+pub fn read(settings: &SourceSettings, offset: &SourceOffset, zone: &Zone) -> Result<Vec<Stored>> {
     let unreadable = |name: &str| {
         Error::setup(format!("the stored offset of {} has no usable {name}; set it again", offset.partition))
     };
@@ -48,6 +52,9 @@ pub fn read(settings: &SourceSettings, offset: &SourceOffset) -> Result<Vec<Stor
         Json::Null => Ok(None),
         json => json.as_i64().or_else(|| json.as_str()?.trim().parse().ok()).map(Some).ok_or_else(|| unreadable(name)),
     };
+    if number("timestamp")?.or(number("incrementing")?).is_none() {
+        return Err(unreadable("timestamp or incrementing"));
+    }
     let mut cursor = Vec::new();
     if settings.properties.mode.has_time() {
         let millis = number("timestamp")?.unwrap_or(0);
@@ -59,8 +66,10 @@ pub fn read(settings: &SourceSettings, offset: &SourceOffset) -> Result<Vec<Stor
             .checked_mul(temporal::MICROS_PER_SECOND)
             .and_then(|whole| whole.checked_add(fraction));
         let micros = micros.ok_or_else(|| unreadable("timestamp"))?;
-        let spelling = offset.value[SPELLING].as_str().filter(|text| micros_of(text) == Some(micros));
-        cursor.push(Stored::Text(spelling.map_or_else(|| Value::Timestamp(micros).into_text(), str::to_owned)));
+        let ahead = number(AHEAD)?.map(|seconds| seconds.saturating_mul(temporal::MICROS_PER_SECOND));
+        let wall = micros.saturating_add(ahead.unwrap_or_else(|| zone.offset_at(micros)));
+        let spelling = offset.value[SPELLING].as_str().filter(|text| micros_of(text) == Some(wall));
+        cursor.push(Stored::Text(spelling.map_or_else(|| Value::Timestamp(wall).into_text(), str::to_owned)));
     }
     if settings.properties.mode.increments() {
         cursor.push(Stored::Int(number("incrementing")?.unwrap_or(-1)));
@@ -72,17 +81,22 @@ fn micros_of(text: &str) -> Option<i64> {
     Value::Text(temporal::split_below_micros(text).0).as_micros()
 }
 
-pub fn write(settings: &SourceSettings, cursor: &[Stored], keeps_spelling: bool) -> Result<Json> {
+pub fn write(settings: &SourceSettings, cursor: &[Stored], zone: &Zone, keeps_spelling: bool) -> Result<Json> {
     let mut values = cursor.iter().cloned().filter_map(Stored::into_value);
     let unfit = |what: &str, value: Value| {
-        Error::setup(format!("the cursor column holds {:?}, which is not {what}; correct that row", value.to_text()))
+        Error::setup(format!(
+            "the cursor column holds {:?}, which is not {what}; choose another column, or correct that row",
+            value.to_text()
+        ))
     };
     let mut offset = json!({});
     if let Some(time) = settings.properties.mode.has_time().then(|| values.next()).flatten() {
         let day = || i64::from(temporal::parse_date(time.as_str()?)?).checked_mul(temporal::MICROS_PER_DAY);
-        let micros = micros_of(&time.to_text()).or_else(day).ok_or_else(|| unfit("a time", time.clone()))?;
+        let wall = micros_of(&time.to_text()).or_else(day).ok_or_else(|| unfit("a time", time.clone()))?;
+        let micros = zone.to_instant(wall);
         offset["timestamp_nanos"] = (micros.rem_euclid(temporal::MICROS_PER_SECOND) * 1000).into();
         offset["timestamp"] = micros.div_euclid(1000).into();
+        offset[AHEAD] = ((wall - micros) / temporal::MICROS_PER_SECOND).into();
         if keeps_spelling || time.as_micros().is_none() {
             offset[SPELLING] = time.into_text().into();
         }

@@ -57,6 +57,13 @@ choice! {
     }
 }
 
+choice! {
+    pub enum ColumnTypes {
+        Original = "original",
+        Own = "rowferry",
+    }
+}
+
 impl TableType {
     pub fn is(self, kind: TableKind) -> bool {
         kind == match self {
@@ -100,6 +107,8 @@ settings! {
         "numeric.mapping" numeric_mapping: NumericMapping = "",
         /// An older way to say `precision_only`.
         "numeric.precision.mapping" maps_by_precision: bool = "false",
+        /// rowferry's own: with `rowferry`, a few columns keep the types of a QuerySource. By default a connector keeps those that it first had.
+        "column.types" column_types: Option<ColumnTypes> = "",
         /// Whether to refuse cursor columns that can be null.
         "validate.non.null" validates: bool = "true",
     }

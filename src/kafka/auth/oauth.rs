@@ -1,21 +1,18 @@
 //! Fetches OAUTHBEARER's tokens from a token endpoint or from a file.
 
-use std::time::Duration;
-
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::Value as Json;
-use url::Url;
-use url::form_urlencoded::{Serializer, byte_serialize};
+use url::form_urlencoded::byte_serialize;
 
-use crate::config::key_stores::{KeyStores, to_pem};
-use crate::config::{Parse, Properties, Reader, Secret, Settings, files, settings};
+use crate::config::key_stores::KeyStores;
+use crate::config::{Properties, Reader, Secret, Settings, files, settings};
 use crate::connector::{Error, Fault, Result};
+use crate::https::{TokenEndpoint, TokenUrl};
 use crate::kafka::librdkafka::token::OAuthToken;
 
 pub const URL: &str = "sasl.oauthbearer.token.endpoint.url";
 pub const JAAS: &str = "sasl.jaas.config";
-const MAX_REPLY_BYTES: usize = 1 << 20;
 
 settings! {
     pub struct TokenSettings {
@@ -32,25 +29,10 @@ settings! {
     }
 }
 
-/// An `http`, `https` or `file` URL that holds no password.
-#[derive(Clone, Debug)]
-pub struct TokenUrl(Url);
-
-impl Parse for TokenUrl {
-    fn parse(text: &str) -> Result<Self, String> {
-        let is_usable = |url: &Url| matches!(url.scheme(), "http" | "https" | "file") && url.password().is_none();
-        Url::parse(text)
-            .ok()
-            .filter(is_usable)
-            .map(Self)
-            .ok_or_else(|| "this is not an http, https or file URL without a password".to_owned())
-    }
-}
-
 #[derive(Clone)]
 enum TokenOrigin {
     File(String),
-    Endpoint { url: Url, id: String, secret: String, scope: Option<String>, stores: Box<KeyStores> },
+    Endpoint(TokenEndpoint, Box<KeyStores>),
 }
 
 /// The checked settings from which a token can be fetched at any time.
@@ -87,7 +69,7 @@ impl TokenSource {
                 TokenOrigin::File(path.to_string_lossy().into_owned())
             }
             (_, Some(id), Some(secret)) => {
-                TokenOrigin::Endpoint { url, id: encode(id), secret: encode(secret), scope, stores }
+                TokenOrigin::Endpoint(TokenEndpoint { url, id: encode(id), secret: encode(secret), scope }, stores)
             }
             _ => return Err((JAAS, "the token endpoint needs a clientId and a clientSecret".to_owned())),
         };
@@ -98,23 +80,15 @@ impl TokenSource {
     pub fn file(&self) -> Option<(&'static str, String)> {
         match &self.origin {
             TokenOrigin::File(path) => Some((URL, path.clone())),
-            TokenOrigin::Endpoint { stores, .. } => Some((JAAS, stores.trust_file.clone()?)),
+            TokenOrigin::Endpoint(_, stores) => Some((JAAS, stores.trust_file.clone()?)),
         }
     }
 
     pub fn http_client(&self) -> Result<reqwest::Client, String> {
-        let mut builder =
-            reqwest::Client::builder().timeout(Duration::from_secs(10)).redirect(reqwest::redirect::Policy::none());
-        if let TokenOrigin::Endpoint { stores, url, .. } = &self.origin {
-            if let Some(authorities) = stores.authorities()? {
-                let bundle = reqwest::Certificate::from_pem_bundle(to_pem(&authorities).as_bytes());
-                builder = builder.tls_certs_only(bundle.map_err(|error| error.to_string())?);
-            }
-            if matches!(url.host_str(), Some("127.0.0.1" | "localhost" | "[::1]")) {
-                builder = builder.no_proxy();
-            }
+        match &self.origin {
+            TokenOrigin::Endpoint(endpoint, stores) => endpoint.client(stores),
+            TokenOrigin::File(_) => reqwest::Client::builder().build().map_err(|error| error.to_string()),
         }
-        builder.build().map_err(|error| error.to_string())
     }
 
     pub async fn fetch(&self, http: &reqwest::Client) -> Result<OAuthToken> {
@@ -122,14 +96,7 @@ impl TokenSource {
             TokenOrigin::File(path) => {
                 files::read_text(path.as_ref()).map_err(|error| Error::setup(format!("{path:?}: {error}")))?
             }
-            TokenOrigin::Endpoint { url, id, secret, scope, .. } => {
-                let fields = [("grant_type", "client_credentials")]
-                    .into_iter()
-                    .chain(scope.as_deref().map(|scope| ("scope", scope)));
-                let form = Serializer::new(String::new()).extend_pairs(fields).finish();
-                let request = http.post(url.clone()).basic_auth(id, Some(secret)).body(form);
-                access_token(request.header("content-type", "application/x-www-form-urlencoded")).await?
-            }
+            TokenOrigin::Endpoint(endpoint, _) => endpoint.fetch(http).await?.0,
         };
         let claims: Option<Json> =
             text.trim().split('.').nth(1).and_then(|part| {
@@ -145,32 +112,4 @@ impl TokenSource {
         };
         if token.time_left().is_zero() { Err(Fault::Unavailable.error("the token has expired")) } else { Ok(token) }
     }
-}
-
-/// Sends the request, and returns the token in the reply. The reply's text is never shown, since it may repeat the
-/// secret.
-async fn access_token(request: reqwest::RequestBuilder) -> Result<String> {
-    let unreachable = |error: reqwest::Error| {
-        let causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
-        Fault::Unavailable
-            .error(format!("it does not answer ({})", causes.last().map_or(String::new(), ToString::to_string)))
-    };
-    let mut response = request.header("accept", "application/json").send().await.map_err(unreachable)?;
-    match response.status().as_u16() {
-        200..300 => {}
-        status @ (408 | 429 | 500..) => return Err(Fault::Unavailable.error(format!("it answered {status}"))),
-        status => {
-            return Err(Error::setup(format!(
-                "it answered {status}; check the URL and the client's id, secret and scope"
-            )));
-        }
-    }
-    let mut body = Vec::new();
-    while body.len() < MAX_REPLY_BYTES
-        && let Some(chunk) = response.chunk().await.map_err(unreachable)?
-    {
-        body.extend(chunk);
-    }
-    let reply: Json = serde_json::from_slice(&body).unwrap_or_default();
-    reply["access_token"].as_str().map(str::to_owned).ok_or_else(|| Error::setup("its answer has no access_token"))
 }

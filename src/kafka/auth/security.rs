@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use super::jaas::Jaas;
+use super::kerberos::KerberosLogin;
 use super::oauth::{JAAS, TokenSettings, TokenSource};
 use super::tokens::TokenRefresher;
-use crate::config::key_stores::{KeyStores, to_pem};
+use crate::config::key_stores::{KeyStores, NameCheck, to_pem};
 use crate::config::{Reader, Settings, choice, settings};
 use crate::connector::{Error, Result};
+
+const KERBEROS_MODULE: &str = "Krb5LoginModule";
 
 choice! {
     pub enum Protocol {
@@ -24,13 +27,7 @@ choice! {
         Scram256 = "SCRAM-SHA-256",
         Scram512 = "SCRAM-SHA-512",
         OAuthBearer = "OAUTHBEARER",
-    }
-}
-
-choice! {
-    pub enum NameCheck {
-        Https = "https",
-        Off = "none" | "",
+        Kerberos = "GSSAPI",
     }
 }
 
@@ -38,10 +35,12 @@ settings! {
     pub struct SecuritySettings {
         /// `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
         "security.protocol" protocol: Protocol = "PLAINTEXT",
-        /// `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER`.
+        /// `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, `OAUTHBEARER` or `GSSAPI`, which is the default with `Krb5LoginModule`.
         "sasl.mechanism" mechanism: Option<Mechanism> = "",
         /// The mechanism's login module, with its options.
         "sasl.jaas.config" jaas: Option<Jaas> = "",
+        /// With `GSSAPI`, the first part of the brokers' principals, if not the login module's `serviceName`.
+        "sasl.kerberos.service.name" service: Option<String> = "",
         /// Empty turns off the check that a broker's certificate has the broker's name.
         "ssl.endpoint.identification.algorithm" name_check: NameCheck = "https",
     }
@@ -51,6 +50,7 @@ settings! {
 enum SaslLogin {
     Password { mechanism: &'static str, user: String, password: String },
     Token(Box<TokenSource>),
+    Kerberos(KerberosLogin),
 }
 
 /// TLS and SASL settings that have been checked. No file has been read yet.
@@ -88,6 +88,14 @@ impl Security {
         names_a_store && self.tls.is_none() || key == "sasl.jaas.config" && self.login.is_none()
     }
 
+    /// Whether this logs in to Kerberos, and otherwise than `other` does. A process has one cache of tickets.
+    pub fn needs_other_tickets_than(&self, other: &Self) -> bool {
+        match (&self.login, &other.login) {
+            (Some(SaslLogin::Kerberos(own)), Some(SaslLogin::Kerberos(other))) => own != other,
+            (own, _) => matches!(own, Some(SaslLogin::Kerberos(_))),
+        }
+    }
+
     /// Returns each file that `open` would read, with the setting that names it.
     pub fn files(&self) -> Vec<(&'static str, String)> {
         let stores = self.tls.iter().flat_map(|(stores, _)| stores.files()).map(|(key, path)| (key, path.to_owned()));
@@ -118,6 +126,7 @@ impl Security {
                 credentials.native.push(("sasl.mechanisms", "OAUTHBEARER".to_owned()));
                 credentials.tokens = Some(TokenRefresher::start(*source)?);
             }
+            Some(SaslLogin::Kerberos(login)) => credentials.native.extend(login.native()),
             None => {}
         }
         Ok(credentials)
@@ -125,19 +134,25 @@ impl Security {
 }
 
 fn login(settings: &SecuritySettings, tokens: TokenSettings) -> Result<SaslLogin, (&'static str, String)> {
-    let required = "SASL needs this: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER. Kerberos is not supported";
-    let (mechanism, module) = match settings.mechanism.ok_or(("sasl.mechanism", required.to_owned()))? {
+    let required = "SASL needs this: PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or GSSAPI";
+    let by_default = settings.jaas.as_ref().filter(|jaas| jaas.module == KERBEROS_MODULE).map(|_| Mechanism::Kerberos);
+    let chosen = settings.mechanism.or(by_default).ok_or(("sasl.mechanism", required.to_owned()))?;
+    let (mechanism, module) = match chosen {
         Mechanism::Plain => ("PLAIN", "PlainLoginModule"),
         Mechanism::Scram256 => ("SCRAM-SHA-256", "ScramLoginModule"),
         Mechanism::Scram512 => ("SCRAM-SHA-512", "ScramLoginModule"),
         Mechanism::OAuthBearer => ("OAUTHBEARER", "OAuthBearerLoginModule"),
+        Mechanism::Kerberos => ("GSSAPI", KERBEROS_MODULE),
     };
     let mut options = match settings.jaas.clone() {
         Some(jaas) if jaas.module == module => jaas.options,
         Some(_) => return Err((JAAS, format!("{mechanism} needs the login module {module}"))),
         None => Default::default(),
     };
-    if settings.mechanism == Some(Mechanism::OAuthBearer) {
+    if chosen == Mechanism::Kerberos {
+        return KerberosLogin::new(settings.service.clone(), options).map(SaslLogin::Kerberos);
+    }
+    if chosen == Mechanism::OAuthBearer {
         return TokenSource::new(tokens, options).map(|source| SaslLogin::Token(Box::new(source)));
     }
     let mut take = |name: &str| options.remove(name).filter(|value| !value.is_empty() && !value.contains('\0'));
@@ -156,10 +171,8 @@ fn tls(stores: &KeyStores, name_check: NameCheck) -> Result<Vec<(&'static str, S
         None => ("ssl.ca.location", "probe".to_owned()),
     });
     if let Some(identity) = stores.identity()? {
-        let key =
-            identity.key.private_key_to_pem_pkcs8().map_err(|_| "ssl.keystore.location: its key cannot be used")?;
-        native.push(("ssl.key.pem", String::from_utf8_lossy(&key).into_owned()));
-        native.push(("ssl.certificate.pem", to_pem(&identity.chain)));
+        let (chain, key) = identity.to_pem().map_err(|reason| format!("ssl.keystore.location: {reason}"))?;
+        native.extend([("ssl.key.pem", key), ("ssl.certificate.pem", chain)]);
     }
     Ok(native)
 }

@@ -2,6 +2,7 @@
 
 pub(super) mod cluster;
 pub(super) mod factory;
+mod leniency;
 pub mod mock;
 pub(super) mod plain_producer;
 pub(super) mod role;

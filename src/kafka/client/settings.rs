@@ -4,13 +4,15 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
+use super::leniency::{is_security, reason_to_ignore};
 use super::role::ClientRole::{self, Consumer};
 use super::rules::{RULES, contradiction};
 use crate::config::{Parse, Problems, Properties, Reader, choice, settings, split_list};
-use crate::kafka::auth::oauth;
+use crate::kafka::auth::oauth::{self, JAAS};
 use crate::kafka::auth::security::Security;
 
 const MAX_POLLED: &str = "max.poll.records";
+const RESET: &str = "auto.offset.reset";
 
 choice! {
     pub enum Policy {
@@ -49,16 +51,14 @@ pub struct ClientSettings {
     given: Properties,
     pub security: Security,
     pub native: Vec<(&'static str, String)>,
+    /// Whether `auto.offset.reset` is `latest`, which only another connector's class heeds.
+    starts_at_end: bool,
 }
 
 impl fmt::Debug for ClientSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.given.keys()).finish()
     }
-}
-
-fn is_security(key: &str) -> bool {
-    ["security.", "ssl.", "sasl."].iter().any(|start| key.starts_with(start))
 }
 
 impl ClientSettings {
@@ -76,8 +76,20 @@ impl ClientSettings {
         reader: &mut Reader,
         prefix: &str,
         role: Option<ClientRole>,
-        own: Vec<(&str, &str)>,
+        mut own: Vec<(&str, &str)>,
     ) -> Option<Self> {
+        let mut starts_at_end = self.starts_at_end;
+        if reader.is_lenient {
+            own.retain(|(key, value)| {
+                if *key == RESET && role == Some(Consumer) && !value.is_empty() {
+                    starts_at_end = value.eq_ignore_ascii_case("latest");
+                    return !starts_at_end;
+                }
+                reason_to_ignore(role, key, value)
+                    .inspect(|reason| reader.ignore(&format!("{prefix}{key}"), reason))
+                    .is_none()
+            });
+        }
         let mut given = self.given.clone();
         // The worker's secret is for the worker's own token endpoint.
         if own.iter().any(|(key, url)| *key == oauth::URL && given.get(*key).is_none_or(|inherited| inherited != url)) {
@@ -88,7 +100,16 @@ impl ClientSettings {
         let (security, native) = (Security::read(&mut inner), self.translate(&mut inner, role));
         if let Some(security) = &security {
             for (key, _) in own.iter().filter(|(key, value)| security.ignores(key) && !value.is_empty()) {
-                inner.refuse(key, "security.protocol leaves this without effect; change that, or remove this");
+                let reason = "security.protocol leaves this without effect; change that, or remove this";
+                if reader.is_lenient {
+                    reader.ignore(&format!("{prefix}{key}"), reason)
+                } else {
+                    inner.refuse(key, reason)
+                }
+            }
+            if role.is_some() && security.needs_other_tickets_than(&self.security) {
+                inner
+                    .refuse(JAAS, "a worker has one Kerberos principal; give its login without a prefix, and no other");
             }
             let inherited = self.security.files();
             for (key, path) in security.files().into_iter().filter(|file| !inherited.contains(file)) {
@@ -96,7 +117,7 @@ impl ClientSettings {
             }
         }
         match inner.finish(security) {
-            Ok(security) => Some(Self { brokers: self.brokers.clone(), given, security, native }),
+            Ok(security) => Some(Self { brokers: self.brokers.clone(), given, security, native, starts_at_end }),
             Err(Problems(problems)) => {
                 for problem in problems {
                     reader.refuse(&format!("{prefix}{}", problem.key), problem.message);
@@ -177,6 +198,15 @@ impl Clients {
 
     pub fn of(&self, role: ClientRole) -> &ClientSettings {
         &self.0[role as usize]
+    }
+
+    pub fn starts_at_end(&self) -> bool {
+        self.of(Consumer).starts_at_end
+    }
+
+    /// Returns the producer's `compression.type`, unless it compresses nothing.
+    pub fn compression(&self) -> Option<&str> {
+        self.of(ClientRole::Producer).given.get("compression.type").map(String::as_str).filter(|name| *name != "none")
     }
 
     /// Returns `max.poll.records`, the most records that a sink is given at once, if it is set.

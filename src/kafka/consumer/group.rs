@@ -148,7 +148,10 @@ impl ConsumerContext for SinkCallbacks {
             given.sort();
         }
         self.owes_assignment.store(!given.is_empty(), Ordering::Relaxed);
-        if given.is_empty() {
+        // Only `assign` answers an assignment. Without that answer the member would hold up the group's next rebalance.
+        if given.is_empty() && code == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            drop(consumer.assign(&TopicPartitionList::new()));
+        } else if given.is_empty() {
             drop(consumer.unassign());
         }
         *self.rebalanced.lock() = Some(given);

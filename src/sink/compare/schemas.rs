@@ -40,7 +40,9 @@ pub fn is_known_to_be_narrower(column: &Column, field: &Field) -> bool {
 fn of_column(config: &SinkConfig, column: &Column, field: &Field) -> Vec<String> {
     let Some(origin) = field.origin.as_ref().filter(|_| !column.computed) else { return Vec::new() };
     let mut differences = Vec::new();
-    let is_other_type = origin.dialect == config.database.dialect.name() && column.kind.ty != field.ty;
+    let is_other_type = origin.dialect == config.database.dialect.name()
+        && column.kind.ty != field.ty
+        && column.kind.sql != origin.sql_type;
     if is_other_type || is_known_to_be_narrower(column, field) {
         differences.push(format!("is {}, and the source's is {}", column.kind.sql, origin.sql_type));
     }

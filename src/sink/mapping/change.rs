@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::opcode;
 use super::plan::{ColumnSource, Planned, TablePlan, WritePlan};
 use crate::connector::{DecodedRecord, Error, Fault, SinkRecord, TopicPartition};
-use crate::record::{Header, Op, Value};
+use crate::record::{Header, Op, Type, Value};
 use crate::sink::settings::{InsertMode, SinkConfig};
 use crate::sql::{Opcode, TableName, coerce_in_place};
 
@@ -233,6 +233,9 @@ impl ImageBuilder<'_> {
         for (column, (source, ty)) in plan.columns.iter().zip(&plan.sources).take(width) {
             let place = values.len();
             values.push(self.value_of(*source, fields, parent.unwrap_or_default()));
+            if let Some(zone) = &self.config.database.zone {
+                zone.adapt(&mut values[place], if column.has_zone() { &Type::Instant } else { column.rounded_type() });
+            }
             let was_null = values[place].is_null();
             let coerced = match was_null && plan.may_allow_null && !column.nullable && place >= plan.key_len {
                 true => Err(format!("column {:?} cannot hold null", column.name)),

@@ -30,14 +30,14 @@ pub fn key_fields(config: &SinkConfig, topic: &str, key: &Value, value: Option<&
             .ok_or_else(|| {
                 Fault::BadValue.error("a tombstone has no value, and its key lacks the fields that pk.fields names")
             }),
-        (KeyMode::RecordKey, Value::Null, _) => Err(Fault::BadValue.error(no_key(topic))),
-        (KeyMode::RecordKey, key, _) => of_key(named, topic, key, value),
+        (KeyMode::RecordKey | KeyMode::RecordHeader, Value::Null, _) => Err(Fault::BadValue.error(no_key(topic))),
+        (KeyMode::RecordKey | KeyMode::RecordHeader, key, _) => of_key(named, topic, key, value),
     }
 }
 
 pub fn no_key(topic: &str) -> String {
     format!(
-        "a record of {topic} has no key, which pk.mode=record_key needs. Give the source key.columns, or set pk.mode=none and insert.mode=insert"
+        "a record of {topic} has no key, which pk.mode=record_key or record_header needs. Give the source key.columns, or set pk.mode=none and insert.mode=insert"
     )
 }
 

@@ -8,7 +8,7 @@ use super::naming::Naming;
 use super::replies::ReplySettings;
 use super::subscription::{Child, Constraints, InsertMode, KeyMode, SinkChildSettings, SubscriptionSettings};
 use crate::config::{Pattern, Reader, Settings};
-use crate::connector::{ErrorTolerance, TopicName};
+use crate::connector::{ErrorTolerance, RecordReading, TopicName};
 use crate::sql::{Database, Identifier, TableRef, cannot_mirror, cannot_suspend, read_children};
 
 /// The checked settings of one sink connector.
@@ -24,6 +24,7 @@ pub struct SinkConfig {
     pub topics: Vec<TopicName>,
     pattern: Option<Pattern>,
     naming: Naming,
+    pub reading: RecordReading,
 }
 
 impl SinkConfig {
@@ -43,7 +44,17 @@ impl SinkConfig {
             topics: reader.peek(&[""], "topics").unwrap_or_default(),
             pattern: reader.peek(&[""], "topics.regex").flatten(),
             naming,
+            reading: RecordReading::default(),
         };
+        config.reading = RecordReading {
+            takes_key_from_headers: config.settings.key_mode == KeyMode::RecordHeader,
+            routes_by_source: naming.follows_source,
+            keeps_truncations: config.settings.truncates,
+        };
+        // The worker makes the record's key of its headers.
+        if config.reading.takes_key_from_headers {
+            config.settings.key_mode = KeyMode::RecordKey;
+        }
         config.check(reader);
         config.settings.auto_create |= config.settings.mirror;
         config.settings.auto_evolve |= config.settings.mirror;
@@ -175,6 +186,9 @@ impl SinkConfig {
 
     /// Returns the target tables that the config alone names, each with one of its topics.
     pub fn known_tables(&self) -> Vec<(TableRef, &str)> {
+        if self.naming.follows_source {
+            return Vec::new();
+        }
         let mapped = self.settings.mapping.iter().map(|mapping| &*mapping.topic.0).filter(|topic| self.reads(topic));
         let any = Some("").filter(|_| self.pattern.is_some() && self.settings.table_format.is_fixed());
         let mut tables: Vec<(TableRef, &str)> = Vec::new();

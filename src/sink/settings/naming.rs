@@ -78,6 +78,14 @@ pub struct Naming {
     pub quotes_tables: bool,
     /// Whether a new column's name does not keep its letter case, where the database folds names.
     pub folds_new_columns: bool,
+    /// Whether `${source.schema}` and `${source.table}` come from each envelope, and not from the topic's name.
+    pub follows_source: bool,
+}
+
+impl Naming {
+    pub fn keeping_case(keeps_case: bool) -> Self {
+        Self { quotes_tables: keeps_case, folds_new_columns: !keeps_case, ..Self::default() }
+    }
 }
 
 /// What the dots in a topic's name become in a table's name.

@@ -24,6 +24,7 @@ choice! {
     pub enum KeyMode {
         RecordKey = "record_key",
         RecordValue = "record_value",
+        RecordHeader = "record_header",
         Kafka = "kafka",
         None = "none",
     }
@@ -46,7 +47,7 @@ settings! {
         /// `upsert` inserts a row or updates the one with its key; `insert` and `update` do only that.
         /// `opcode` does what each record's `ADB_OPCODE` or `rowferry.op` says.
         "insert.mode" insert_mode: InsertMode = "upsert",
-        /// Where a row's key comes from: `record_key`, `record_value`, `kafka` (the topic, partition and offset), or `none`.
+        /// Where a row's key comes from: `record_key`, `record_value`, `record_header`, `kafka` (the topic, partition and offset), or `none`.
         "pk.mode" key_mode: KeyMode = "record_key",
         /// The fields that make the key; by default, all. For a key that is one bare value, its column. For `kafka`, the
         /// three columns (by default `__connect_topic`, `__connect_partition`, `__connect_offset`), and a fourth for groups.
@@ -54,6 +55,8 @@ settings! {
         /// Whether a tombstone or a delete opcode deletes its row. By default it does under `pk.mode=record_key`, and with
         /// `insert.mode=opcode` under `record_value`.
         "delete.enabled" delete_enabled: Option<bool> = "",
+        /// Whether an envelope that says its table was truncated deletes all the target's rows, or is passed over. By default it is a bad record.
+        "truncate.enabled" truncates: Option<bool> = "",
         /// The only fields of the value to write. By default, all. A child's field is `<alias>.<field>`.
         "fields.include" include: Vec<Identifier> = "",
         /// Fields of the value not to write.
@@ -127,7 +130,7 @@ impl SubscriptionSettings {
             (
                 "insert.mode",
                 is_keyless && matches!(self.insert_mode, InsertMode::Upsert | InsertMode::Update),
-                "this needs a key, but pk.mode is none; set insert.mode=insert",
+                "this needs a key, but pk.mode is none; choose another, or set insert.mode=insert",
             ),
             (
                 "pk.fields",
@@ -158,6 +161,11 @@ impl SubscriptionSettings {
                 "schema.mirror.drop.columns",
                 self.drops_columns && !(self.mirror && self.transactions),
                 "this needs schema.mirror=true, and transactions=true to know that no older record is still to come",
+            ),
+            (
+                "truncate.enabled",
+                self.truncates == Some(true) && (self.transactions || !self.aliases.is_empty()),
+                "a sink with transactions or children applies no truncation; remove this",
             ),
             ("topics.to.tables.mapping", (0..self.mapping.len()).any(twice), "a topic is listed twice"),
         ];

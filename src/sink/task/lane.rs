@@ -13,6 +13,7 @@ use crate::failpoint;
 use crate::sink::dead_letters::DeadLetterWriter;
 use crate::sink::mapping::change::SinkChange;
 use crate::sink::offsets::{LaneId, OffsetMove, OwnedOffsets, RecordPosition, lock_lanes};
+use crate::sink::settings::SinkConfig;
 use crate::sink::write::commit::{CommitError, Transactor, commit_in_parts};
 use crate::sink::write::context::SinkContext;
 use crate::sink::write::guards::Guards;
@@ -133,6 +134,9 @@ impl Transactor for Lane {
 
         let mut key_order = task_state.dead_letter_writer.key_order_guard(session, changes).await?;
         session.flag_applying(true).await?;
+        if let [change] = changes {
+            truncate_if_told(session, &sink.config, change).await?;
+        }
         let outcomes = isolator.apply_batch(session, &sink.config, &mut key_order, changes).await?;
         task_state.guards.admit(&outcomes).map_err(CommitError::of_dead_letters)?;
         let for_topic = task_state
@@ -159,4 +163,27 @@ impl Transactor for Lane {
         self.sink.report.count("lock_conflicts", (after.fault == Fault::Contention).into());
         self.session.rollback().await
     }
+}
+
+/// TRUNCATE would commit by itself on MySQL, and so apart from the offsets.
+async fn truncate_if_told(session: &mut Session, config: &SinkConfig, change: &SinkChange) -> Result<()> {
+    let Some(decoded) = change.record.decoded.as_ref().ok().filter(|decoded| decoded.is_truncation) else {
+        return Ok(());
+    };
+    let name = config.table_of(decoded.routed_to.as_ref().unwrap_or(&change.partition.topic));
+    let Some(table) = session.find(&name).await? else { return Ok(()) };
+    for other in session.dialect.administration().referring_tables(session, &table.name).await? {
+        let Some(other) = session.describe(&other).await?.filter(|other| other.name != table.name) else { continue };
+        if !config.suspends_constraints()
+            && other.foreign_keys.iter().any(|key| key.cascades && key.parent == table.name)
+        {
+            return Err(Error::setup(format!(
+                "emptying {} would cascade to {}; set target.constraints=suspend, or empty it by hand and set truncate.enabled=false",
+                table.name, other.name
+            )));
+        }
+    }
+    let sql = session.sql("DELETE FROM ").push(session.dialect.only(&table)).table(&table.name).done();
+    let outcome = session.execute(sql).await;
+    outcome.map(drop).map_err(|error| error.blaming_no_record().context(format_args!("cannot empty {}", table.name)))
 }

@@ -185,7 +185,7 @@ impl SqlSinkTask {
         }
         let mut topics = records
             .iter()
-            .filter(|record| record.decoded.is_ok())
+            .filter(|record| record.decoded.is_ok() && !is_truncation(record))
             .map(|record| &partitions[record.partition_index].partition.topic);
         topics
             .find(|topic| self.unproven_topics.contains(topic))
@@ -193,7 +193,9 @@ impl SqlSinkTask {
     }
 
     async fn plan(&mut self, record: &SinkRecord) -> Result<Planned> {
-        let Ok(decoded) = &record.decoded else { return Ok(Ok(None)) };
+        let Some(decoded) = record.decoded.as_ref().ok().filter(|decoded| !decoded.is_truncation) else {
+            return Ok(Ok(None));
+        };
         // Under another schema the same key has other bytes, and so another lane.
         if self.sink.layout.is_by_key()
             && !self.key_kinds[record.partition_index].as_ref().is_some_and(|kind| kind.describes(&decoded.key))
@@ -271,6 +273,17 @@ impl SqlSinkTask {
         Ok(())
     }
 
+    fn warn_of_truncation(&self, record: &SinkRecord) {
+        let AssignedPartition { partition, partition_context, .. } =
+            &self.task_state.offsets.partitions[record.partition_index];
+        if partition_context.partition_count > 1 {
+            self.sink.report.warn(format!(
+                "a truncation from {partition} was applied in no set order with the topic's other partitions, so newer rows may be \
+                 gone, and older ones left; compare the table with its source"
+            ));
+        }
+    }
+
     fn hurry(&self) {
         for lane in &self.lanes {
             drop(lane.inbox.send(LaneMessage::Hurry));
@@ -289,6 +302,12 @@ impl SinkTask for SqlSinkTask {
         for record in batch.records {
             let partition = self.task_state.offsets.partitions[record.partition_index].partition.number;
             if !self.progress[record.partition_index].is_applied(&record, partition) {
+                // A truncation is committed by itself, after all earlier records and before all later ones.
+                let goes_alone = is_truncation(&record);
+                if goes_alone {
+                    self.warn_of_truncation(&record);
+                    self.flush().await?;
+                }
                 let planned = self.plan(&record).await?;
                 let lane = self.sink.layout.lane_of(&record, partition).unwrap_or(0) as usize;
                 let assigned = &self.task_state.offsets.partitions[record.partition_index];
@@ -299,6 +318,9 @@ impl SinkTask for SqlSinkTask {
                 }
                 self.lanes[lane].weight += weight;
                 self.lanes[lane].pending.push(change);
+                if goes_alone {
+                    self.flush().await?;
+                }
             }
         }
         self.send_pending().await?;
@@ -332,6 +354,10 @@ impl SinkTask for SqlSinkTask {
         }
         Ok(self.floors.stored().to_vec())
     }
+}
+
+fn is_truncation(record: &SinkRecord) -> bool {
+    record.decoded.as_ref().is_ok_and(|decoded| decoded.is_truncation)
 }
 
 /// Waits for the first lane to end, which it does only by failing.

@@ -4,6 +4,7 @@ use super::input::QueryInput;
 use super::settings::{Method, QueryConfig, QueryMode};
 use super::sql_text::SqlText;
 use crate::connector::{Result, TaskContext, UnpublishedRead};
+use crate::record::temporal;
 use crate::sql::{ConnectionPurpose, PublicationsTable, Right, Session};
 
 /// Returns the ways in which this server could make a cursor skip rows.
@@ -19,7 +20,9 @@ pub async fn warnings(session: &mut Session, config: &QueryConfig) -> Result<Vec
     }
     let may_have_javas_offsets = config.jdbc_format.is_some() && config.settings.mode.is_some_and(QueryMode::has_time);
     let minutes = if may_have_javas_offsets { administration.minutes_ahead_for_jdbc(session).await? } else { 0 };
-    if minutes != 0 {
+    let is_told =
+        session.zone.as_ref().is_some_and(|zone| zone.offset_at(temporal::now_micros()) == minutes * 60_000_000);
+    if minutes != 0 && !is_told {
         warnings.push(format!(
             "the server's time zone is {minutes:+} minutes from UTC. rowferry takes a stored cursor as UTC, but a Java connector \
              may have stored the local time of a TIMESTAMP column. If the offsets were imported, compare them with the last \
@@ -59,7 +62,7 @@ pub async fn missing_rights(config: &QueryConfig, context: &TaskContext) -> Resu
         let QueryInput { table, base, .. } = QueryInput::open(&mut session, config, context, listed).await?;
         if table.query.is_none() {
             missing.extend(session.missing_rights(&table.name, &[Right::Select]).await?);
-        } else {
+        } else if !config.query.as_ref().is_some_and(SqlText::is_call) {
             let sql = session.sql("SELECT 1 FROM ").rows_of(&table).push(" WHERE 1 = 0").done();
             session.query(sql).await.map_err(|error| error.context("the query cannot be run"))?;
         }

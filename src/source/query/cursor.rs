@@ -12,7 +12,7 @@ use crate::connector::{Error, Fault, Result, SourceOffset};
 use crate::record::verbatim::Stored;
 use crate::record::{Op, Type, Value, temporal};
 use crate::sql::statement::rows;
-use crate::sql::{Column, Rows, Session, Sql, Table, coerce_for_join};
+use crate::sql::{Column, Rows, Session, Sql, Table, Zone, coerce_for_join};
 
 const KIND: &str = "cursor";
 /// By how much the clock of a server may be behind that of the one which it has replaced.
@@ -33,6 +33,8 @@ pub struct CursorReader {
     /// The cursor's columns: the timestamp if there is one, and then those that tell rows of one timestamp apart.
     order: Vec<Column>,
     has_time: bool,
+    /// The zone in which the timestamp column tells the time.
+    zone: Zone,
     is_unique: bool,
     state: CursorState,
     is_stored: bool,
@@ -71,8 +73,10 @@ impl CursorReader {
             times.iter().chain(tie_breakers.iter().filter(|column| !times.contains(column))).cloned().collect();
 
         let columns: Vec<String> = order.iter().map(|column| column.name.clone()).collect();
+        let is_local = times.first().is_some_and(|column| !column.has_zone());
+        let zone = session.zone.clone().filter(|_| is_local).unwrap_or(Zone::UTC);
         let stored: Option<CursorState> = match &input.jdbc_format {
-            Some(jdbc_format) => jdbc_format.stored_cursor(&input.table)?.map(|after| CursorState {
+            Some(jdbc_format) => jdbc_format.stored_cursor(&input.table, &zone)?.map(|after| CursorState {
                 columns: columns.clone(),
                 after,
                 start: None,
@@ -87,14 +91,14 @@ impl CursorReader {
             )));
         }
         let start = match settings.timestamp_initial {
-            Some(SignedInteger(-1)) => Some(session.now().await?),
-            initial => initial.map(|millis| millis.0.saturating_mul(1000)),
+            Some(SignedInteger(-1)) => Some(zone.settled_at(session.now().await?)),
+            initial => initial.map(|millis| zone.settled_at(millis.0.saturating_mul(1000))),
         };
         if let Some(first) = stored.as_ref().and_then(|stored| stored.after.first()).filter(|_| has_time) {
             let time = first.clone().into_value().and_then(|value| value.as_micros());
             // Only a start that the user has chosen may lie ahead.
             if let Some(time) = time.filter(|time| Some(*time) > start) {
-                check_is_past(&input.table, time, session.now().await?)?;
+                check_is_past(&input.table, time, zone.to_wall(session.now().await?))?;
             }
         }
         let after = Vec::from_iter(settings.incrementing_initial.map(|initial| Stored::Int(initial.0)));
@@ -103,6 +107,7 @@ impl CursorReader {
             table,
             order,
             has_time,
+            zone,
             is_unique,
             state: stored.unwrap_or(CursorState { columns, after, start }),
             is_stored,
@@ -163,9 +168,9 @@ impl CursorReader {
         match (&input.jdbc_format, self.state.start) {
             (None, _) => Ok(input.offset(KIND, &self.state)),
             (Some(jdbc_format), Some(start)) if self.state.after.is_empty() => {
-                jdbc_format.offset(&input.table, &[Stored::from(&Value::Timestamp(start))])
+                jdbc_format.offset(&input.table, &[Stored::from(&Value::Timestamp(start))], &self.zone)
             }
-            (Some(jdbc_format), _) => jdbc_format.offset(&input.table, &self.state.after),
+            (Some(jdbc_format), _) => jdbc_format.offset(&input.table, &self.state.after, &self.zone),
         }
     }
 
@@ -190,7 +195,7 @@ impl CursorReader {
                 (_, Some(3)) if first.kind.sql == "datetime" => 10_000,
                 (_, digits) => 10_i64.pow(6 - digits.unwrap_or(6).clamp(0, 6) as u32),
             };
-            let edge = session.now().await? - delay.as_micros() as i64;
+            let edge = self.zone.settled_at(session.now().await? - delay.as_micros() as i64);
             let below_tick = if dialect.is_dynamically_typed() { 1000 } else { tick };
             dialect.push_not_after(sql.push(" AND "), first, edge - edge.rem_euclid(tick) - below_tick);
             if let Some(start) = self.state.start.filter(|_| self.state.after.is_empty()) {
@@ -225,7 +230,7 @@ fn check_is_past(table: &Table, cursor: i64, now: i64) -> Result<()> {
     }
     let [cursor, now] = [cursor, now].map(|time| Value::Timestamp(time).into_text());
     Err(Fault::UntrustedOffsets.error(format!(
-        "the stored cursor of {} was at {cursor} when the database's time in UTC was {now}, so rows would be skipped. A Java \
+        "the stored cursor of {} was at {cursor} when the database's time was {now}, so rows would be skipped. Check db.timezone. A Java \
          connector may have stored a local time. Stop this connector, set the offset to the right time in UTC with PATCH \
          on its /offsets, and resume it",
         table.name

@@ -13,7 +13,7 @@ use crate::connector::{Error, Fault, FormatVersion, Result, SourceOffset, TaskCo
 use crate::kafka::TopicRouter;
 use crate::record::{Op, Record, Row, Schema, Value, temporal};
 use crate::sql::statement::rows;
-use crate::sql::{Column, Identifier, Session, Table, TableName, TableRef, retype};
+use crate::sql::{Column, Identifier, Session, Table, TableName, TableRef, Zone, retype};
 
 /// The most memory that the rows of one batch take.
 pub const BATCH_BYTES: usize = 8 << 20;
@@ -42,8 +42,13 @@ impl QueryInput {
         context: &TaskContext,
         listed: Option<&TableRef>,
     ) -> Result<Self> {
-        let settings = &config.settings;
         let table = match (listed, &config.query) {
+            // Only its result shows a procedure's columns, and a call may change something.
+            (None, Some(query)) if query.is_call() => Table::of_query(
+                TableName { schema: None, name: context.connector.clone() },
+                query.as_str().to_owned(),
+                Vec::new(),
+            ),
             (Some(listed), _) => session.require(listed, "tables").await?,
             (None, query) => {
                 describe(session, &context.connector, query.as_ref().map_or("", |query| query.as_str())).await?
@@ -54,7 +59,13 @@ impl QueryInput {
             (Method::AutoDelete, None) => Some(table.clone()),
             _ => None,
         };
+        Self::of_table(session, config, table, base)
+    }
+
+    pub fn of_table(session: &Session, config: &QueryConfig, table: Table, base: Option<Table>) -> Result<Self> {
+        let settings = &config.settings;
         let key: Vec<Column> = match &settings.key_columns[..] {
+            _ if table.columns.is_empty() => Vec::new(),
             [] if config.jdbc_format.is_some() => Vec::new(),
             [] => {
                 let in_result = |own: &Column| {
@@ -72,12 +83,16 @@ impl QueryInput {
         let route_places = settings
             .topic
             .columns()
+            .filter(|_| !table.columns.is_empty())
             .map(|name| table.require(&Identifier::bare(name), "topic").map(place_of))
             .collect::<Result<_>>()?;
         let field = |(place, column): (usize, &Column)| {
             column.kind.field(session.dialect, &column.name, key_places.iter().position(|key| *key == place))
         };
-        let fields: Vec<_> = table.columns.iter().enumerate().map(field).collect();
+        let mut fields: Vec<_> = table.columns.iter().enumerate().map(field).collect();
+        if session.zone.is_some() {
+            Zone::make_instants(&mut fields);
+        }
         let schema = |side: &str, fields| Arc::new(Schema { name: format!("{}.{side}", table.name), fields });
         Ok(Self {
             key_schema: schema("Key", key_places.iter().map(|place| fields[*place].clone()).collect()),
@@ -125,8 +140,10 @@ impl QueryInput {
             values = values
                 .into_iter()
                 .zip(self.table.columns.iter().zip(&self.value_schema.fields))
-                .map(|(value, (column, field))| jdbc_format.value(to_the_microsecond(value, column), field))
+                .map(|(value, (column, field))| jdbc_format.value(to_the_microsecond(value, column), column, field))
                 .collect();
+        } else if let Some(zone) = &session.zone {
+            zone.adapt_all(&mut values, &self.value_schema.fields);
         }
         let key = Record::key_of(&self.key_schema, &self.key_places, &mut values);
         Ok(Record::new(topic, key, Value::Row(Row { schema: self.value_schema.clone(), values }), op))

@@ -2,6 +2,7 @@
 
 mod advice;
 mod bulk;
+mod call;
 mod cursor;
 mod input;
 mod jdbc_format;

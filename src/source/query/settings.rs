@@ -131,8 +131,13 @@ impl QueryConfig {
         inputs
     }
 
-    fn check_statements(&self, reader: &mut Reader) {
+    pub fn check_statements(&self, reader: &mut Reader) {
+        let can_call = matches!(self.method, Method::Everything) && self.database.dialect.lexicon().is_mysql_like;
         match (&self.method, &self.query) {
+            (_, Some(query)) if query.is_call() && !can_call => reader.refuse(
+                "query",
+                "a procedure can be called only on MySQL and MariaDB, with mode=bulk; use a SELECT, as from a function or a view",
+            ),
             (Method::PostQuery(post), _) if post.binds().next().is_none() && !self.settings.allow_unbound => reader.refuse(
                 "post.query",
                 "it binds no @column, so it would also touch rows that were not published; bind the key, or set post.query.allow.unbound=true",

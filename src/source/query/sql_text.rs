@@ -65,6 +65,11 @@ impl SqlText {
         &self.text
     }
 
+    /// Whether it calls a procedure, whose result cannot be a subquery.
+    pub fn is_call(&self) -> bool {
+        self.tokens.first().is_some_and(|first| self.is_word(first, &["call"]))
+    }
+
     pub fn binds(&self) -> impl Iterator<Item = &Identifier> {
         self.tokens
             .iter()

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::advice;
 use super::bulk::BulkReader;
+use super::call::CallReader;
 use super::cursor::CursorReader;
 use super::input::QueryInput;
 use super::post::PostQueries;
@@ -18,6 +19,7 @@ use crate::sql::{ConnectionPurpose, Database, Session};
 /// The way in which one input is read.
 enum InputReader {
     Everything(BulkReader),
+    Call(CallReader),
     Cursor(CursorReader),
     Post(PostQueries),
 }
@@ -46,6 +48,9 @@ impl QueryTask {
         for (config, listed) in QueryConfig::inputs(configs) {
             let input = QueryInput::open(&mut session, config, context, listed).await?;
             let reader = match config.method {
+                _ if config.query.as_ref().is_some_and(|query| query.is_call()) => {
+                    InputReader::Call(CallReader::default())
+                }
                 Method::Everything => InputReader::Everything(BulkReader::default()),
                 Method::Cursor => InputReader::Cursor(CursorReader::open(&mut session, config, &input, offsets).await?),
                 Method::AutoDelete | Method::PostQuery(_) => {
@@ -69,6 +74,7 @@ impl SourceTask for QueryTask {
             let mut pause = config.settings.poll_interval;
             let page = match reader {
                 InputReader::Everything(bulk) => bulk.next(session, config, input).await?,
+                InputReader::Call(call) => call.next(session, config, input).await?,
                 InputReader::Post(post) => post.next(session, config, input).await?,
                 InputReader::Cursor(cursor) => cursor.next(session, config, input).await.inspect(|_| {
                     pause = if cursor.is_holding_back() { pause.min(config.settings.delay) } else { pause };

@@ -12,7 +12,7 @@ use crate::connector::Result;
 use crate::kafka::TopicRouter;
 use crate::record::envelope::{self, Envelope};
 use crate::record::{Commit, Field, Op, Provenance, Record, Row, Schema, Value};
-use crate::sql::{Column, ColumnType, Dialect, RowId, Session};
+use crate::sql::{Column, ColumnType, Dialect, RowId, Session, Zone};
 
 /// A change on its way to becoming a record. A delete may have only its identity's values, and null for the rest.
 #[derive(Clone, Debug)]
@@ -71,6 +71,7 @@ pub struct RecordBuilder {
     pub width: usize,
     sends_upserts: bool,
     masks: PlacedMasks,
+    zone: Option<Zone>,
     filter: Option<PlacedFilter>,
 }
 
@@ -91,6 +92,9 @@ impl RecordBuilder {
             mirror.describe(&mut fields);
         }
         fields.extend(captured.published_children().iter().map(ChildTable::field));
+        if captured.zone.is_some() {
+            Zone::make_instants(&mut fields);
+        }
         let key_fields = key_places.iter().map(|place| mirror::for_key(&fields[*place])).collect();
         let table = &captured.table.name;
         let schema = |side: &str, fields| Arc::new(Schema { name: format!("{table}.{side}"), fields });
@@ -109,6 +113,7 @@ impl RecordBuilder {
             width: columns.len(),
             sends_upserts: captured.settings().update_mode == UpdateMode::Upsert,
             masks,
+            zone: captured.zone.clone(),
             filter: captured.filter.as_ref().map(|filter| filter.place(columns.iter().map(|(name, _)| *name))),
         }
     }
@@ -175,6 +180,15 @@ impl RecordBuilder {
         Ok(())
     }
 
+    /// Gives a row's values the form in which they are published.
+    fn finish(&self, values: &mut Vec<Value>) {
+        values.resize(self.row_schema.fields.len(), Value::Null);
+        self.masks.apply(values);
+        if let Some(zone) = &self.zone {
+            zone.adapt_all(values, &self.row_schema.fields);
+        }
+    }
+
     pub fn record(
         &self,
         router: &mut TopicRouter,
@@ -188,8 +202,7 @@ impl RecordBuilder {
             Some(subject) => router.named(&subject),
             None => router.topic(op, self.route_of(&values)),
         };
-        values.resize(self.row_schema.fields.len(), Value::Null);
-        self.masks.apply(&mut values);
+        self.finish(&mut values);
         let key = Record::key_of(&self.key_schema, &self.key_places, &mut values);
         let row = Value::Row(Row { schema: self.row_schema.clone(), values });
         let mut value = match &self.envelope {
@@ -202,8 +215,7 @@ impl RecordBuilder {
         match details.map(|details| *details) {
             Some(ChangeDetails { is_truncation: true, .. }) => envelope::set_truncated(&mut value),
             Some(ChangeDetails { before: Some(mut values), .. }) => {
-                values.resize(self.row_schema.fields.len(), Value::Null);
-                self.masks.apply(&mut values);
+                self.finish(&mut values);
                 envelope::set_before(&mut value, Value::Row(Row { schema: self.row_schema.clone(), values }));
             }
             _ => {}

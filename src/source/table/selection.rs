@@ -17,7 +17,7 @@ use super::tracking::mirror::Mirror;
 use super::wildcards::{self, is_excluded, refers_to};
 use crate::connector::{Error, Result, TaskContext};
 use crate::kafka::TopicRouter;
-use crate::sql::{Column, Events, Identifier, Session, Table, TableName, TableRef, adb};
+use crate::sql::{Column, Events, Identifier, Session, Table, TableName, TableRef, Zone, adb};
 
 /// A column that ADB adds to source tables.
 pub const ADB_SOURCE: &str = "adb_source";
@@ -28,6 +28,7 @@ pub struct CapturedTable {
     pub table: Table,
     pub read_from: Table,
     pub config: TableConfig,
+    pub zone: Option<Zone>,
     pub router: TopicRouter,
     /// The published columns of `read_from`, in its order.
     pub columns: Vec<Column>,
@@ -293,6 +294,7 @@ pub async fn resolve(
     let router = settings.topic.router(&settings.topic_prefix, table.name.schema.as_deref(), &table.name.name)?;
     Ok(CapturedTable {
         config: config.clone(),
+        zone: session.zone.clone(),
         router,
         columns,
         key,

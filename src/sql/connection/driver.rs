@@ -27,6 +27,12 @@ pub trait Driver: Send {
     /// Runs a query, and adds each row to `rows` for as long as [`Rows::wants_more`] says so.
     async fn fetch(&mut self, statement: BoundStatement, rows: &mut Rows) -> Result<()>;
 
+    /// Runs a call of a procedure, and adds the rows of its first result to `rows`. Returns the name and the type of each
+    /// column, or none if there is no row.
+    async fn call(&mut self, _text: &str, _rows: &mut Rows) -> Result<Vec<(String, String)>> {
+        Err(Fault::Unknown.error("this database's procedures have no results"))
+    }
+
     /// Runs a statement that reads `data` from the connection.
     async fn copy(&mut self, _statement: &str, _data: &[u8]) -> Result<()> {
         Err(Fault::Unknown.error("this database has no COPY"))

@@ -7,8 +7,8 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 
 use super::deadline::within;
-use super::endpoint::DatabaseLogin;
-use crate::connector::{Fault, Result};
+use super::endpoint::{DatabaseLogin, UrlNotes};
+use crate::connector::{Error, Fault, Result};
 use crate::sql::ConnectionPurpose;
 
 /// The decoded parts of a database server's URL, which may list several hosts.
@@ -20,7 +20,17 @@ pub struct ServerUrl {
     pub database: Option<String>,
     /// All parameters but `user` and `password`.
     pub parameters: Vec<(String, String)>,
+    pub notes: UrlNotes,
+    pub replicas: ReplicaUse,
     connect_timeout: Duration,
+}
+
+/// Whether a connection that only reads goes to a server that takes no writes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReplicaUse {
+    LastResort,
+    Preferred,
+    Only,
 }
 
 const ESCAPE_ADVICE: &str = "percent-encode any of / ? # & @ in a password, or give it as connection.password";
@@ -43,13 +53,16 @@ impl ServerUrl {
             password: decode_unless_empty(password)?,
             database: decode_unless_empty(path)?,
             parameters: Vec::new(),
+            notes: UrlNotes::default(),
+            replicas: ReplicaUse::LastResort,
             connect_timeout: Duration::from_secs(if hosts.contains(',') { 3 } else { 10 }),
         };
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             let well_formed =
-                |(name, _): &(&str, &str)| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+                |(name, _): &(&str, &str)| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
             let (name, value) = parameter
                 .split_once('=')
+                .or((parameter == "ssl").then_some(("ssl", "true")))
                 .filter(well_formed)
                 .ok_or_else(|| format!("a parameter of the URL is not name=value; {ESCAPE_ADVICE}"))?;
             match name {
@@ -71,25 +84,31 @@ impl ServerUrl {
     }
 
     /// Tries the hosts in turn. `connect` also returns whether its server takes writes; `refusal` is the error if not.
-    /// A query needs no writes, so for it the first read-only server is the last resort.
+    /// A query needs no writes, so for it `replicas` decides.
     pub async fn first_to_take_writes<'a, T, F: Future<Output = Result<(T, bool)>>>(
         &'a self,
         purpose: ConnectionPurpose,
         refusal: &str,
         connect: impl Fn(&'a str, u16) -> F,
     ) -> Result<T> {
-        let (mut failure, mut read_only) = (Fault::Unavailable.error("the URL names no host"), None);
+        let only_reads = purpose == ConnectionPurpose::Query;
+        if !only_reads && self.replicas == ReplicaUse::Only {
+            return Err(Error::setup("the URL asks for a standby, but this connector writes; ask for the primary"));
+        }
+        let wants_writes = !only_reads || self.replicas == ReplicaUse::LastResort;
+        let (mut failure, mut other) = (Fault::Unavailable.error("the URL names no host"), None);
         for (host, port) in &self.hosts {
             match within(self.connect_timeout, connect(host, *port)).await {
-                Ok((connected, true)) => return Ok(connected),
-                Ok((connected, false)) => {
-                    read_only.get_or_insert(connected);
-                    failure = Fault::Unavailable.error(refusal);
+                Ok((connected, takes_writes)) if takes_writes == wants_writes => return Ok(connected),
+                Ok((connected, _)) => {
+                    other.get_or_insert(connected);
+                    failure =
+                        Fault::Unavailable.error(if wants_writes { refusal } else { "the server is not a standby" });
                 }
                 Err(error) => failure = error,
             }
         }
-        read_only.filter(|_| purpose == ConnectionPurpose::Query).ok_or(failure)
+        other.filter(|_| only_reads && self.replicas != ReplicaUse::Only).ok_or(failure)
     }
 
     pub fn address(&self) -> String {

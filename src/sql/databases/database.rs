@@ -11,7 +11,7 @@ use crate::config::{NamedDatabase, Reader, Scratch, Secret, Settings, secrets, s
 use crate::connector::{Error, Result};
 use crate::sql::connection::deadline::within;
 use crate::sql::connection::endpoint::{DatabaseLogin, Endpoint};
-use crate::sql::{ConnectionPurpose, Dialect, LogCapture, Notifications, Session, Table};
+use crate::sql::{ConnectionPurpose, Dialect, LogCapture, Notifications, Session, Table, Zone};
 
 const SUPPORTED: &str = "postgresql://user@host/database, mysql://user@host/database, sqlserver://user@host/database, \
                          sqlite:path/to/file.db or odbc:DSN=name";
@@ -28,6 +28,8 @@ settings! {
         "connection.password" password: Option<Secret> = "",
         /// The longest that one statement may take. After that the task connects again and retries.
         "query.timeout.ms" timeout: Duration = "60000",
+        /// The [zone of the database's times](types.md#time-zones) that have none, such as `Europe/Berlin`. With it, a source publishes them as instants, and a sink writes instants as that zone's times. Otherwise cursors and sinks take UTC.
+        "db.timezone" zone: Option<Zone> = "",
     }
 }
 
@@ -38,12 +40,22 @@ pub struct Database {
     endpoint: Arc<dyn Endpoint>,
     log: Option<Arc<dyn LogCapture>>,
     pub timeout: Duration,
+    pub zone: Option<Zone>,
     scratch: Option<Scratch>,
 }
 
 impl Database {
     pub fn read(reader: &mut Reader) -> Option<Self> {
-        let ConnectionSettings { url, name, user, password, timeout } = ConnectionSettings::read(reader)?;
+        let settings = ConnectionSettings::read(reader)?;
+        let zone = settings.zone.clone();
+        let database = Self::read_with(reader, settings)?;
+        let has_own_timeout = reader.keys().any(|key| key == "query.timeout.ms");
+        let timeout = database.endpoint.notes().timeout.filter(|_| !has_own_timeout).unwrap_or(database.timeout);
+        Some(Self { zone, timeout, ..database })
+    }
+
+    fn read_with(reader: &mut Reader, settings: ConnectionSettings) -> Option<Self> {
+        let ConnectionSettings { url, name, mut user, mut password, timeout, .. } = settings;
         if timeout.is_zero() {
             reader.refuse("query.timeout.ms", "this must be at least 1");
         }
@@ -66,8 +78,21 @@ impl Database {
             );
             return None;
         };
+        if reader.is_lenient
+            && url.expose().trim().starts_with("jdbc:sqlite:")
+            && (user.is_some() || password.is_some())
+        {
+            (user, password) = (None, None);
+            reader.warn("the user and the password are ignored: SQLite has no users".to_owned());
+        }
         let login = DatabaseLogin { user: user.as_deref(), password: password.as_ref().map(Secret::expose) };
         let opened = Self::open(url.expose().trim(), login, timeout).and_then(|database| {
+            for (name, reason) in database.endpoint.notes().ignored {
+                if !reader.is_lenient {
+                    return Err(format!("the URL's parameter {name} {reason}; remove it"));
+                }
+                reader.warn(format!("the URL's parameter {name} is ignored: it {reason}"));
+            }
             database.endpoint.odbc_drivers().into_iter().try_for_each(|name| reader.check_odbc_driver(name))?;
             database.file().map_or(Ok(()), |file| reader.check_path(file.as_ref())).map(|()| database)
         });
@@ -79,7 +104,11 @@ impl Database {
     pub fn named(named: &NamedDatabase, timeout: Duration) -> Result<Self, String> {
         let login =
             DatabaseLogin { user: named.user.as_deref(), password: named.password.as_ref().map(Secret::expose) };
-        Ok(Self { scratch: named.scratch.clone(), ..Self::open(named.url.expose().trim(), login, timeout)? })
+        let database = Self::open(named.url.expose().trim(), login, timeout)?;
+        match database.endpoint.notes().ignored.first() {
+            Some((name, reason)) => Err(format!("the URL's parameter {name} {reason}; remove it")),
+            None => Ok(Self { scratch: named.scratch.clone(), ..database }),
+        }
     }
 
     /// Returns the file that holds the database, if the URL names one.
@@ -107,6 +136,7 @@ impl Database {
             endpoint: dialect.endpoint(url, login)?,
             log: dialect.log(url, login),
             timeout,
+            zone: None,
             scratch: None,
         })
     }
@@ -127,7 +157,7 @@ impl Database {
             driver.map_err(|error| error.context(format_args!("cannot connect to {}", self.endpoint.address())))?;
         let dialect = self.dialect.for_product(driver.product()).unwrap_or(self.dialect);
         let mut session = Session::new(dialect, driver, self.timeout);
-        session.scratch.clone_from(&self.scratch);
+        (session.scratch, session.zone) = (self.scratch.clone(), self.zone.clone());
         Ok(session)
     }
 

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 
 use crate::connector::Result;
+use crate::record::Value;
 use crate::sql::{Column, Session, Table, TableName};
 
 /// Reads a database's system catalog. Every name that it returns is spelled as the catalog has it.
@@ -14,6 +15,16 @@ pub trait Catalog: Send + Sync {
 
     /// Returns the columns of a SELECT's result. It leaves no object behind.
     async fn describe_query(&self, session: &mut Session, query: &str) -> Result<Vec<Column>>;
+
+    /// Describes a column of a procedure's result, which [`Session::call`] has named. `values` are all that it has.
+    fn describe_called(
+        &self,
+        _name: String,
+        _type_name: &str,
+        _values: &mut dyn Iterator<Item = &Value>,
+    ) -> Option<Column> {
+        None
+    }
 
     /// Lists the users' tables, without views and system tables. With each comes whether its name finds it without a
     /// schema.

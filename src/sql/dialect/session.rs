@@ -13,7 +13,7 @@ use crate::sql::connection::deadline::within;
 #[cfg(feature = "odbc")]
 use crate::sql::connection::driver::OdbcCall;
 use crate::sql::connection::driver::{Driver, ResultColumn};
-use crate::sql::{Column, Dialect, Rows, Sql, Table, TableName};
+use crate::sql::{Column, Dialect, Rows, Sql, Table, TableName, Zone};
 
 /// Lets the server's own timeout, which names the cause, fire before ours.
 const SERVER_HEAD_START: Duration = Duration::from_secs(1);
@@ -27,13 +27,15 @@ pub struct Session {
     pub max_rows: usize,
     /// Where our own tables are during a selftest.
     pub scratch: Option<Scratch>,
+    /// The zone of the database's times that have none, if the connector names one.
+    pub zone: Option<Zone>,
     driver: Box<dyn Driver>,
     deadline: Duration,
 }
 
 impl Session {
     pub fn new(dialect: &'static dyn Dialect, driver: Box<dyn Driver>, timeout: Duration) -> Self {
-        Self { dialect, max_rows: usize::MAX, scratch: None, driver, deadline: timeout + SERVER_HEAD_START }
+        Self { dialect, max_rows: usize::MAX, scratch: None, zone: None, driver, deadline: timeout + SERVER_HEAD_START }
     }
 
     /// Lets a test watch what the session sends.
@@ -77,6 +79,12 @@ impl Session {
 
     pub async fn describe_result(&mut self, query: &str) -> Result<Vec<ResultColumn>> {
         within(self.deadline, self.driver.describe_result(query)).await
+    }
+
+    /// Runs a call of a procedure. Returns the name and the type of each column of its first result, with the rows.
+    pub async fn call(&mut self, text: &str, budget: usize) -> Result<(Vec<(String, String)>, Rows)> {
+        let mut rows = Rows::with_budget(budget);
+        within(self.deadline, self.driver.call(text, &mut rows)).await.map(|columns| (columns, rows))
     }
 
     pub async fn query(&mut self, sql: Sql) -> Result<Vec<Vec<Value>>> {

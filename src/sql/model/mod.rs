@@ -5,3 +5,4 @@ pub mod identity;
 pub mod like;
 pub mod names;
 pub mod table;
+pub mod zone;

@@ -120,6 +120,11 @@ impl Column {
         matches!(self.rounded_type(), Type::Timestamp | Type::Instant | Type::Date)
     }
 
+    /// Whether it holds points in time, which need no `db.timezone`.
+    pub fn has_zone(&self) -> bool {
+        self.kind.ty == Type::Instant || self.kind.sql.starts_with("datetimeoffset")
+    }
+
     /// Returns its type or, for a time that travels as text, the type that would hold that to the microsecond.
     pub fn rounded_type(&self) -> &Type {
         match (&self.kind.ty, self.fraction_digits) {

@@ -1,6 +1,7 @@
 //! The transforms themselves. Each is a struct of settings that implements `Transform`, and is listed in `classes.rs`.
 
 pub mod cast;
+pub mod confluent;
 pub mod fields;
 pub mod flatten;
 pub mod headers;

@@ -74,10 +74,21 @@ impl Transform for TimestampRouter {
 
     fn apply(&self, message: &mut Message, context: &mut TransformContext) -> Result<TransformOutcome> {
         let micros = message.timestamp_ms.and_then(|millis| millis.checked_mul(1000));
-        let time = micros.and_then(|micros| self.format.write(micros));
-        let time = time.ok_or_else(|| Fault::BadValue.error("the record has no usable timestamp"))?;
-        let topic = self.template.replace("${topic}", &message.topic).replace("${timestamp}", &time);
-        message.topic = context.topic(&topic, || Ok(topic.clone()))?;
-        Ok(TransformOutcome::Kept)
+        route_by_time(message, context, &self.template, &self.format, micros)
     }
+}
+
+/// Sends a record to the topic that `template` makes of its own and of the time.
+pub fn route_by_time(
+    message: &mut Message,
+    context: &mut TransformContext,
+    template: &str,
+    format: &DateFormat,
+    micros: Option<i64>,
+) -> Result<TransformOutcome> {
+    let time = micros.and_then(|micros| format.write(micros));
+    let time = time.ok_or_else(|| Fault::BadValue.error("the record has no usable timestamp"))?;
+    let topic = template.replace("${topic}", &message.topic).replace("${timestamp}", &time);
+    message.topic = context.topic(&topic, || Ok(topic.clone()))?;
+    Ok(TransformOutcome::Kept)
 }

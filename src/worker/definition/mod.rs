@@ -12,7 +12,7 @@ use super::settings::WorkerConfig;
 use crate::config::providers::Author;
 use crate::config::{Asked, Parse, Pattern, Problems, Properties, Reader, Settings, nearest, settings};
 use crate::connector::{
-    Connector, ConnectorPlugin, Direction, MemoryStore, Result, TaskContext, TopicName, UnpublishedRead,
+    Connector, ConnectorPlugin, Direction, MemoryStore, RecordReading, Result, TaskContext, TopicName, UnpublishedRead,
 };
 use crate::convert::Converters;
 use crate::kafka::{Clients, TopicSpec};
@@ -121,6 +121,8 @@ pub struct Definition {
     pub topic_pattern: Option<Pattern>,
     /// The one of `topics` that holds manifests and no rows, if the sink applies whole transactions.
     pub transactions_topic: Option<TopicName>,
+    /// Whether a sink skips what a partition holds when it first gets that.
+    pub starts_at_end: bool,
     /// How a source creates its topics.
     pub topic_creation: TopicSpec,
     pub clients: Clients,
@@ -150,8 +152,11 @@ impl Definition {
     ) -> Result<Self, Problems> {
         let mut reader =
             worker.access.confine(Reader::new(properties)).with_databases(&worker.databases).recording(asked);
+        let class: Option<ConnectorClass> = reader.peek(&[""], "connector.class");
+        reader.is_lenient =
+            class.is_some_and(|class| compat::PLUGINS.iter().any(|foreign| foreign.class == class.0.class));
         let settings = ConnectorSettings::read(&mut reader);
-        let class = settings.as_ref().map(|settings| settings.class).or_else(|| reader.peek(&[""], "connector.class"));
+        let class = settings.as_ref().map(|settings| settings.class).or(class);
         let Some(plugin) = class.map(|class| class.0) else {
             // Without a class, nothing can be said about the other keys.
             reader.take_under("");
@@ -183,6 +188,21 @@ impl Definition {
             reader.refuse("topics", "a sink may not read the worker's config topic, which holds secrets");
         }
         let clients = worker.connector_clients.with_overrides(&mut reader, &worker.override_policy);
+        let starts_at_end = reader.is_lenient
+            && plugin.direction == Direction::Sink
+            && clients.as_ref().is_some_and(Clients::starts_at_end);
+        if starts_at_end {
+            reader.warn(
+                "auto.offset.reset is latest, so a partition's records from before the sink first got it are skipped"
+                    .to_owned(),
+            );
+        }
+        // A reader that has given up early has not asked for every key that it knows.
+        if reader.is_lenient && connector.is_none() {
+            reader.take_under("");
+        } else if reader.is_lenient {
+            reader.ignore_unknown(compat::must_be_known);
+        }
         let warnings = reader.take_warnings();
         let definition = (|| {
             let (ConnectorSettings { name, max_tasks, .. }, SinkSettings { mut topics, pattern }) =
@@ -205,6 +225,7 @@ impl Definition {
                 topics,
                 topic_pattern: pattern,
                 transactions_topic,
+                starts_at_end,
                 topic_creation: topic_creation?,
                 clients: clients?,
                 warnings,
@@ -223,6 +244,13 @@ impl Definition {
     /// Returns whether a topic that the sink reads holds manifests, which go to no table.
     pub fn has_manifests_in(&self, topic: &str) -> bool {
         self.transactions_topic.as_ref().is_some_and(|name| *name.0 == *topic)
+    }
+
+    pub fn reading(&self) -> RecordReading {
+        match &self.connector {
+            Connector::Source(_) => RecordReading::default(),
+            Connector::Sink(sink) => sink.options().reading,
+        }
     }
 
     pub fn direction(&self) -> Direction {
@@ -269,6 +297,7 @@ impl Definition {
             kafka_cluster: String::new(),
             hidden_fields: self.transforms.hidden_fields(),
             routing: self.routing.clone(),
+            has_used_topics: false,
             report: Arc::new(LogReporter),
             store: Arc::new(MemoryStore::default()),
         }

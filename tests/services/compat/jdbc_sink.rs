@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::{config, register};
-use crate::rig::{BIN, BINS, Db, Kind, Worker};
+use crate::formats::support::{json_record, plain_json, with_transforms};
+use crate::rig::{BIN, BINS, Db, Kind, Raw, Worker, merged};
 
 const CONFLUENT: &str = "io.confluent.connect.jdbc.JdbcSinkConnector";
 const AIVEN: &str = "io.aiven.connect.jdbc.JdbcSinkConnector";
@@ -82,24 +83,86 @@ async fn a_bad_record_stops_the_task_unless_it_is_tolerated_and_is_never_dropped
 async fn what_cannot_be_honoured_is_refused_under_its_own_name() {
     let (worker, target) = (Worker::start().await, Db::new(Kind::Postgres, "").await);
     for (class, more, reason) in [
-        (CONFLUENT, json!({"db.timezone": "Europe/Berlin"}), "db.timezone: this cannot be honoured"),
+        (CONFLUENT, json!({"db.timezone": "Berlin"}), "is not a time zone"),
         (CONFLUENT, json!({"timestamp.fields.list": "at"}), "timestamp.fields.list: this cannot be honoured"),
-        (CONFLUENT, json!({"connection.sslfactory": "x"}), "connection.sslfactory: there is no JDBC driver"),
+        (CONFLUENT, json!({"connection.sslfactory": "x"}), "connection.url: the URL's sslfactory must be"),
         (CONFLUENT, json!({"insert.mode": "multi"}), "insert.mode: \\\"multi\\\" is not supported"),
         (AIVEN, json!({"batch.size": "many"}), "batch.size: \\\"many\\\" is not a whole number"),
-        (AIVEN, json!({"table.types": "VIEW"}), "table.types: there is no such setting"),
-        (
-            DEBEZIUM,
-            json!({"primary.key.mode": "record_header"}),
-            "primary.key.mode: \\\"record_header\\\" is not supported",
-        ),
+        (AIVEN, json!({"consumer.override.interceptor.classes": "com.shop.Decrypt"}), "loads no Java classes"),
+        (DEBEZIUM, json!({"hibernate.connection.sslmode": "verify-full"}), "hibernate.connection.sslmode: "),
+        (CONFLUENT, json!({"connection.dbname": "other"}), "in its usual place"),
         (DEBEZIUM, json!({"insert.mode": "upsert"}), "but primary.key.mode is none"),
-        (DEBEZIUM, json!({"collection.name.format": "${source.table}"}), "collection.name.format: "),
-        (DEBEZIUM, json!({"truncate.enabled": true}), "truncate.enabled: this cannot be honoured"),
+        (DEBEZIUM, json!({"collection.name.format": "${topic}${source.table}"}), "collection.name.format: "),
         ("JdbcSinkConnector", json!({}), "several classes have the name"),
     ] {
         let (code, answer) =
             register(&worker, "in", config(class, &target, crate::rig::merged(json!({"topics": "t"}), more))).await;
         assert!(code == 400 && answer.contains(reason), "{answer}");
     }
+}
+
+#[tokio::test]
+async fn what_kafka_connect_would_pass_over_is_only_warned_of() {
+    let (worker, target) = (Worker::start().await, Db::new(Kind::MySql, BIN).await);
+    let topic = worker.topic("bins").create(1).await;
+    let record = |code: &str, qty: i32| Raw {
+        key: Some(i64::from(qty).to_be_bytes().to_vec()),
+        ..json_record(json!(null), json!({"code": code, "note": "n", "table": "bin"}))
+    };
+    topic.send(&[record("A0", 9)]).await;
+    let transforms = json!({"keep": {"type": "io.confluent.connect.transforms.Filter$Value", "filter.condition": "$[?(@.code =~ /A.*/)]",
+        "filter.type": "include", "missing.or.null.behavior": "include"}, "gone": {"type": "TombstoneHandler"},
+        "route": {"type": "ExtractTopic$Value", "field": "table"}, "less": {"type": "ReplaceField$Value", "blacklist": "note, table"}});
+    let more = json!({"topics": topic.name, "_comment": "x", "auto.craete": true, "batch.size": "", "insert.mode": "", "tasks.max": "", "transforms.unused.type": "Own",
+        "key.converter": "org.apache.kafka.connect.converters.LongConverter", "pk.mode": "record_key", "pk.fields": "qty",
+        "value.converter": "JsonConverter", "value.converter.schemas.enable": false, "delete.enabled": true, "connection.testOnBorrow": true,
+        "connection.serverTimezone": "Asia/Tokyo", "consumer.override.auto.offset.reset": "latest", "consumer.override.enable.auto.commit": true});
+    let (code, answer) = register(&worker, "in", with_transforms(config(CONFLUENT, &target, more), transforms)).await;
+    let told = [
+        "_comment is",
+        "did you mean \\\"auto.create",
+        "testOnBorrow is",
+        "serverTimezone is",
+        "unused.type is",
+        "latest, so",
+        "auto.commit is",
+    ];
+    assert!(code == 201 && told.iter().all(|words| answer.contains(words)), "{answer}");
+    worker.drain(&["in"]).await;
+    topic.send(&[record("A1", 1), Raw { value: None, ..record("A1", 1) }, record("B2", 2), record("A3", 3)]).await;
+    worker.drain(&["in"]).await;
+    assert_eq!(target.rows(BINS).await, ["A1|1", "A3|3"]);
+}
+
+#[tokio::test]
+async fn debeziums_sink_takes_the_table_from_an_envelope_and_the_key_from_headers() {
+    let (worker, target) =
+        (Worker::start().await, Db::new(Kind::Postgres, &format!("{BIN}; {}", BIN.replace("bin", "kept_bin"))).await);
+    let topic = worker.topic("changes").create(1).await;
+    let change = |op: &str, code: &str| {
+        let after = if op == "c" { json!({"qty": 1}) } else { json!(null) };
+        let envelope = json!({"op": op, "before": null, "after": after, "source": {"db": "shop", "table": "bin"}});
+        Raw {
+            headers: Vec::from_iter((op != "t").then(|| ("code", code.into()))),
+            ..json_record(json!(null), envelope)
+        }
+    };
+    let tombstone = Raw { value: None, ..change("d", "C3") };
+    topic
+        .send(&[change("c", "A1"), change("t", ""), change("c", "B2"), change("c", "C3"), change("d", "C3"), tombstone])
+        .await;
+    for (name, more) in [
+        ("emptied", json!({"collection.name.format": "${source.table}", "truncate.enabled": true})),
+        ("kept", json!({"collection.name.format": "kept_${source.table}"})),
+    ] {
+        let common = json!({"topics": topic.name, "insert.mode": "upsert", "delete.enabled": true, "primary.key.mode": "record_header", "pk.mode": "kafka"});
+        worker.put(name, config(DEBEZIUM, &target, merged(merged(common, plain_json()), more))).await;
+    }
+    worker.drain(&["emptied", "kept"]).await;
+    assert_eq!(target.rows(BINS).await, ["B2|1"]);
+    assert_eq!(target.rows(&BINS.replace("bin", "kept_bin")).await, ["A1|1", "B2|1"]);
+
+    target.admin().await.run("CREATE TABLE label (code text REFERENCES bin ON DELETE CASCADE)").await;
+    topic.send(&[change("t", "")]).await;
+    assert!(worker.until_failed("emptied").await.contains("would cascade to public.label"));
 }

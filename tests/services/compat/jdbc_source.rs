@@ -115,7 +115,7 @@ async fn tables_are_chosen_by_lists_and_new_ones_are_found() {
         (CONFLUENT, json!({}), "mode: this setting is required"),
         (CONFLUENT, json!({"mode": "bulk", "query.suffix": "WHERE id > 1"}), "query.suffix: only LIMIT"),
         (CONFLUENT, json!({"mode": "bulk", "table.types": "VIEW"}), "views are found only by name"),
-        (AIVEN, json!({"mode": "bulk", "table.include.list": "a"}), "table.include.list: there is no such setting"),
+        (AIVEN, json!({"mode": "bulk", "query": "call a()"}), "only on MySQL and MariaDB"),
     ] {
         let (code, answer) = register(&worker, "bad", source(class, &worker, &db, more)).await;
         assert!(code == 400 && answer.contains(reason), "{answer}");
@@ -305,4 +305,34 @@ async fn a_read_only_replica_is_read(kind: Kind) {
         assert_eq!(ids(&worker, topic, 4).await, [1, 2, 3, 4]);
     }
     assert!(worker.warnings("jdbc").await.contains("the server is read-only"));
+}
+
+#[tokio::test]
+async fn mysqls_types_are_the_drivers_unless_the_connector_has_had_others_and_a_procedure_gives_its_rows() {
+    let script = "CREATE TABLE part (id bigint unsigned PRIMARY KEY, flag bit(1), made year, price decimal(6, 2));
+        INSERT INTO part VALUES (1, 1, 1971, 2.50)";
+    let (worker, db) = (Worker::start().await, Db::new(Kind::MySql, script).await);
+    let grant = format!("GRANT EXECUTE ON PROCEDURE parts TO {}_source", db.name());
+    db.admin().await.run(&format!("CREATE PROCEDURE parts() SELECT id, price FROM part; {grant}")).await;
+    let as_json = json!({"mode": "incrementing", "incrementing.column.name": "id", "value.converter": "JsonConverter",
+        "value.converter.schemas.enable": false, "value.converter.decimal.format": "NUMERIC"});
+    let called = json!({"mode": "bulk", "query": "call parts()", "topic.prefix": worker.name("called"), "poll.interval.ms": 600_000});
+    worker.put("new", source(CONFLUENT, &worker, &db, as_json.clone())).await;
+    worker.put("call", source(CONFLUENT, &worker, &db, merged(as_json.clone(), called))).await;
+    let own = json!({"topic.prefix": worker.name("own-"), "column.types": "rowferry"});
+    worker.put("old", source(CONFLUENT, &worker, &db, merged(as_json, own))).await;
+    let last = async |topic: &str, count: usize| {
+        let read =
+            async || Vec::from_iter(worker.topic(topic).read_raw().await.into_iter().map(|raw| raw.value.unwrap()));
+        String::from_utf8(until("records", read, |all| all.len() == count).await.pop().unwrap()).unwrap()
+    };
+    assert_eq!(last("part", 1).await, r#"{"id":1,"flag":1,"made":365,"price":2.50}"#);
+    assert_eq!(last("called", 1).await, r#"{"id":1,"price":2.50}"#);
+    assert_eq!(last("own-part", 1).await, r#"{"id":1,"flag":true,"made":1971,"price":2.50}"#);
+
+    worker.stop_connector("old").await;
+    worker.change("old", json!({"column.types": null})).await;
+    worker.tell("PUT", "old", "/resume").await;
+    db.run("INSERT INTO part VALUES (2, 0, 1972, 1)").await;
+    assert_eq!(last("own-part", 2).await, r#"{"id":2,"flag":false,"made":1972,"price":1.00}"#);
 }

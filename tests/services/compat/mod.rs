@@ -6,6 +6,7 @@ mod debezium_sources;
 mod differential;
 mod jdbc_sink;
 mod jdbc_source;
+mod time_zones;
 
 use serde_json::{Value, json};
 

@@ -35,6 +35,32 @@ async fn a_mode_that_says_verify_verifies(kind: Kind) {
             assert!(worker.until_failed("out").await.contains("certificate"), "{url}");
         }
     }
+
+    let (file, admin) = (|name| server.authority().replace("ca.pem", name), source.admin().await);
+    let as_in_java = if kind == Kind::Postgres {
+        format!(
+            "ssl&sslrootcert={}&sslcert={}&sslkey={}&socketTimeout=30",
+            file("ca.pem"),
+            file("client.pem"),
+            file("client.pk8")
+        )
+    } else {
+        admin.run(&format!("ALTER USER {}_source REQUIRE X509", source.name())).await;
+        format!(
+            "{by_authority}&enabledTLSProtocols=TLSv1.1,TLSv1.2&trustCertificateKeyStoreUrl=file://{}&clientCertificateKeyStoreUrl=file:{}\
+             &clientCertificateKeyStorePassword=store-secret&sessionVariables=time_zone='%2B00:00',sql_notes=0",
+            file("truststore.jks"),
+            file("client.jks")
+        )
+    };
+    let url = format!("jdbc:{}?{as_in_java}", source.source_url().replace("127.0.0.1", "localhost"));
+    worker.change("out", json!({"connection.url": url})).await;
+    if kind == Kind::Postgres {
+        admin.until_rows("SELECT DISTINCT client_dn FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename LIKE '%source'", &["/CN=app"]).await;
+    }
+    worker.tell("POST", "out", "/restart").await;
+    source.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    worker.topic("bin").until_count(1).await;
 }
 
 #[tokio::test]

@@ -1,8 +1,10 @@
 //! What only Confluent's registry has: contexts, deleted references and rules. A scripted one answers as its API says.
 
+use axum::http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Value, json};
 
-use crate::rig::{BIN, BINS, Db, Kind, ScriptedRegistry, Worker, Writer};
+use super::support::converters;
+use crate::rig::{BIN, BINS, Db, Kind, ScriptedRegistry, Worker, Writer, until};
 
 fn bin_schema(fields: [(&str, Value); 2]) -> Value {
     json!({"type": "record", "name": "Bin", "fields": fields.map(|(name, ty)| json!({"name": name, "type": ty}))})
@@ -50,4 +52,43 @@ async fn nothing_is_written_under_a_schema_whose_rule_would_encrypt_it() {
         worker.tell("DELETE", "out", "").await;
     }
     assert!(worker.topic("bin").read_raw().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_token_from_the_issuer_goes_with_each_request() {
+    let (worker, source) = (Worker::start().await, Db::new(Kind::Sqlite, BIN).await);
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let answer = async |uri: Uri, headers: HeaderMap| match (
+        uri.path(),
+        uri.query(),
+        headers["authorization"].to_str().unwrap(),
+    ) {
+        // The client's id and secret are a:b.
+        ("/token", _, "Basic YTpi") => Ok(axum::Json(json!({"access_token": "t", "expires_in": 600}))),
+        (_, Some("normalize=true"), "Bearer t") if headers["target-sr-cluster"] == "c" => {
+            Ok(axum::Json(json!({"id": 7})))
+        }
+        _ => Err(StatusCode::UNAUTHORIZED),
+    };
+    let mut serving = tokio::task::JoinSet::new();
+    serving.spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+    let settings = json!({"schema.registry.url": url, "normalize.schemas": true, "bearer.auth.credentials.source": "OAUTHBEARER",
+        "bearer.auth.issuer.endpoint.url": format!("{url}/token"), "bearer.auth.client.id": "a", "bearer.auth.client.secret": "wrong",
+        "bearer.auth.logical.cluster": "c"});
+    source.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    worker.put("out", worker.source_config(&source, "bin", converters("AvroConverter", settings))).await;
+    assert!(
+        worker.until_failed("out").await.contains("no token from bearer.auth.issuer.endpoint.url: it answered 401")
+    );
+    worker
+        .change(
+            "out",
+            json!({"key.converter.bearer.auth.client.secret": "b", "value.converter.bearer.auth.client.secret": "b"}),
+        )
+        .await;
+    let written =
+        until("the record", async || worker.topic("bin").read_raw().await.pop().map(|raw| raw.value), Option::is_some)
+            .await;
+    assert_eq!(written.flatten().unwrap()[..5], [0, 0, 0, 0, 7]);
 }

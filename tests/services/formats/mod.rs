@@ -7,5 +7,5 @@ mod debezium;
 mod external_registry;
 mod foreign_avro;
 mod registry;
-mod support;
+pub mod support;
 mod transforms;

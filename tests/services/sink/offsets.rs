@@ -206,3 +206,15 @@ async fn a_bare_key_fills_the_column_that_is_named_for_it() {
     worker.subscribe(&target, "bin", json!({"pk.fields": "code", "fields.exclude": "unwanted"})).await;
     target.until_rows(BINS, &["A1|4"]).await;
 }
+
+#[tokio::test]
+async fn a_task_without_a_partition_holds_up_no_rebalance() {
+    let (worker, target) = (Worker::start().await, Db::new(Kind::Sqlite, BIN).await);
+    let topic = worker.topic("bin").create(1).await;
+    worker.subscribe(&target, "bin", json!({"tasks.max": 3})).await;
+    for task in 0..3 {
+        worker.tell("POST", "in", &format!("/tasks/{task}/restart")).await;
+        topic.send_bins([("A1", Some(task))]).await;
+        target.until_rows(BINS, &[format!("A1|{task}")]).await;
+    }
+}

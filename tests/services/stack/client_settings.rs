@@ -22,3 +22,13 @@ async fn whatever_validates_runs() {
         assert_eq!(target.rows(BINS).await, ["A1|1"], "{settings}");
     }
 }
+
+#[tokio::test]
+async fn a_record_that_fits_its_topic_only_once_compressed_is_published() {
+    let (worker, source) =
+        (Worker::start().await, Db::new(Kind::Sqlite, "CREATE TABLE page (id int PRIMARY KEY, body text)").await);
+    let topic = worker.topic("page").create_with(1, &[("max.message.bytes", "20000")]).await;
+    source.run("INSERT INTO page VALUES (1, hex(zeroblob(30000))), (2, 'short')").await;
+    worker.publish(&source, "page", json!({"producer.override.compression.type": "lz4"})).await;
+    assert_eq!(topic.until_count(2).await[0].value["body"].as_str().unwrap().len(), 60_000);
+}

@@ -98,6 +98,18 @@ async fn a_listener_can_require_a_clients_certificate() {
     worker.resume().await;
     assert_eq!(worker.get("/connectors").await, json!([]));
     assert!(stranger.get(format!("{}/connectors", worker.url)).send().await.is_err());
+
+    // Its registry stands in for an external one.
+    let (source, root) = (Db::new(Kind::Sqlite, BIN).await, folder.path().display());
+    source.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    let trusting = json!({"value.converter.schema.registry.url": format!("{}/registry", worker.url),
+        "value.converter.schema.registry.ssl.truststore.location": format!("{root}/ca.pem")});
+    worker.put("out", worker.source_config(&source, "bin", trusting)).await;
+    assert!(worker.until_retrying("out").await.contains("the schema registry does not answer"));
+    let identity = json!({"value.converter.schema.registry.ssl.keystore.location": format!("{root}/client.p12"),
+        "value.converter.schema.registry.ssl.keystore.password": "store-secret"});
+    worker.change("out", identity).await;
+    worker.topic("bin").until_count(1).await;
 }
 
 #[tokio::test]

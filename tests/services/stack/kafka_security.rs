@@ -165,6 +165,28 @@ async fn oauth(broker: &Broker, trust: &str) {
     }
 }
 
+async fn kerberos(broker: &Broker) {
+    let prepare = |keytab: &str| {
+        let keytab = broker.file(&format!("kerberos/{keytab}.keytab"));
+        let jaas = format!(
+            r#"Krb5LoginModule required useKeyTab=true storeKey=true keyTab="{keytab}" principal="app@ROWFERRY.TEST";"#
+        );
+        let mut worker =
+            broker.worker("SASL_PLAINTEXT", &format!("sasl.kerberos.service.name=kafka\nsasl.jaas.config={jaas}"));
+        let cache = format!("FILE:{}/tickets", worker.folder.path().display());
+        worker.variables.extend([("KRB5_CONFIG", broker.file("kerberos/krb5.conf")), ("KRB5CCNAME", cache)]);
+        worker
+    };
+    if !cfg!(feature = "kerberos") {
+        return assert_refused(prepare("app"), "--features kerberos").await;
+    }
+    carry(&mut prepare("app"), json!({}), json!({})).await;
+    // The KDC may only be down, so a worker without a ticket goes on trying.
+    let mut stranger = prepare("kafka");
+    stranger.spawn();
+    until("the reason", async || stranger.log().contains("No Kerberos credentials"), |is_told| *is_told).await;
+}
+
 async fn assert_refused(mut worker: Worker, phrase: &str) {
     worker.spawn();
     assert_eq!(worker.exit_code().await, Some(1));
@@ -189,6 +211,10 @@ async fn every_kind_of_login_carries_rows_and_a_wrong_one_is_explained() {
         one_line("client.key"),
         one_line("client.pem")
     );
+    let java_stores = |password| {
+        let [trust, keys] = ["truststore.jks", "client.jks"].map(|name| broker.file(name));
+        format!("ssl.truststore.location={trust}\nssl.keystore.location={keys}\nssl.keystore.password={password}")
+    };
     let token_file = broker.file("token");
     std::fs::write(&token_file, token(600.0) + "\n").unwrap();
     let logins = [
@@ -200,19 +226,19 @@ async fn every_kind_of_login_carries_rows_and_a_wrong_one_is_explained() {
         ("SASL_PLAINTEXT", format!("sasl.mechanism=SCRAM-SHA-256\nsasl.jaas.config={}", scram("app"))),
         ("SSL", key_store("store-secret")),
         ("SSL", pem_text),
+        ("SSL", java_stores("store-secret")),
     ];
     let carry_with = async |(listener, settings): (&str, String)| {
         carry(&mut broker.worker(listener, &settings), json!({}), json!({})).await
     };
-    tokio::join!(join_all(logins.map(carry_with)), oauth(&broker, &trust));
+    tokio::join!(join_all(logins.map(carry_with)), oauth(&broker, &trust), kerberos(&broker));
     a_worker_that_may_not_write_is_unhealthy_until_it_may(&broker, &trust).await;
 
     for (listener, settings, phrase) in [
         ("SASL_SSL", format!("{trust}\n{}", plain("wrong-secret")), "correct sasl.mechanism or sasl.jaas.config"),
         ("SASL_SSL", plain(PASSWORD), "certificate is not trusted"),
         ("SSL", key_store("wrong-secret"), "ssl.keystore.location: the password does not open"),
-        ("SSL", format!("ssl.truststore.location={}", broker.file("truststore.jks")), "keytool -importkeystore"),
-        ("SASL_SSL", "sasl.mechanism=GSSAPI".to_owned(), "\"GSSAPI\" is not supported"),
+        ("SSL", java_stores("wrong-secret"), "ssl.keystore.location: the password does not open"),
     ] {
         assert_refused(broker.worker(listener, &settings), phrase).await;
     }

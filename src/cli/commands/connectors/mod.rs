@@ -1,5 +1,6 @@
 //! `rowferry connectors` lists, applies, controls and deletes connectors.
 
+mod offsets;
 mod seek;
 mod status;
 
@@ -45,6 +46,8 @@ enum ConnectorsAction {
     },
     /// Pause connectors, and wait until their tasks have paused.
     Pause(ConnectorNames),
+    /// Stop connectors, so that they hold no connection and their offsets can be changed, and wait until they have.
+    Stop(ConnectorNames),
     /// Resume connectors, and wait until they run.
     Resume(ConnectorNames),
     /// Restart connectors' tasks, and wait until they run.
@@ -56,6 +59,9 @@ enum ConnectorsAction {
         #[command(flatten)]
         asking: ClientOptions,
     },
+    /// Read, set or reset a connector's offsets.
+    #[command(subcommand)]
+    Offsets(offsets::OffsetsAction),
     /// Delete connectors.
     Delete {
         #[command(flatten)]
@@ -90,6 +96,8 @@ pub async fn run(arguments: ConnectorsArguments) -> Result<(), Failure> {
         ConnectorsAction::Apply { files, asking } => apply(&files, asking).await,
         ConnectorsAction::Status { names, asking } => status(names, asking).await,
         ConnectorsAction::Pause(chosen) => control(chosen, Method::PUT, "pause").await,
+        ConnectorsAction::Stop(chosen) => control(chosen, Method::PUT, "stop").await,
+        ConnectorsAction::Offsets(action) => offsets::run(action).await,
         ConnectorsAction::Resume(chosen) => control(chosen, Method::PUT, "resume").await,
         ConnectorsAction::Restart(chosen) => control(chosen, Method::POST, "restart").await,
         ConnectorsAction::Seek { to, asking } => seek(to, asking).await,

@@ -49,6 +49,8 @@ pub async fn load(
             record.decoded = correct(&*sink.host, &partition, &record, request).await?;
         }
         let planned = match &record.decoded {
+            Ok(decoded) if decoded.is_truncation && !is_dropped => Err(Fault::Rejected
+                .error("a truncation would now take newer rows too; mend the table by hand, and discard this")),
             Ok(decoded) if !is_dropped => {
                 let topic = decoded.routed_to.as_ref().unwrap_or(&partition.topic);
                 match planner.known(topic, decoded) {

@@ -72,6 +72,25 @@ impl Catalog for MySql {
         Ok(rows.iter().skip(1).filter_map(column).collect())
     }
 
+    /// The driver does not tell a decimal's scale, but each of its values shows that.
+    fn describe_called(
+        &self,
+        name: String,
+        type_name: &str,
+        values: &mut dyn Iterator<Item = &Value>,
+    ) -> Option<Column> {
+        let sql_type = match type_name {
+            "decimal" => {
+                let scale = values.filter_map(Value::as_str).find_map(|text| Some(text.split_once('.')?.1.len()));
+                format!("decimal(65,{})", scale.unwrap_or(0))
+            }
+            "boolean" => "tinyint".to_owned(),
+            "bit" => "varbinary".to_owned(),
+            other => other.to_owned(),
+        };
+        Some(types::column(name, &sql_type, &ColumnTraits::default()))
+    }
+
     async fn list_tables(&self, session: &mut Session) -> Result<Vec<(TableName, bool)>> {
         let query = "SELECT table_schema, table_name, table_schema = DATABASE() FROM information_schema.tables WHERE table_type IN ('BASE TABLE', 'SYSTEM VERSIONED') \
                  AND table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema') ORDER BY 1, 2";

@@ -60,6 +60,22 @@ impl Driver for MySqlDriver {
         }
         Ok(())
     }
+
+    async fn call(&mut self, text: &str, rows: &mut Rows) -> Result<Vec<(String, String)>> {
+        let mut stream = sqlx::raw_sql(AssertSqlSafe(text)).fetch_many(&mut self.connection);
+        let (mut columns, mut is_first_result) = (Vec::new(), true);
+        while let Some(step) = stream.try_next().await.map_err(classify)? {
+            is_first_result &= step.is_right();
+            let Some(row) = step.right().filter(|_| is_first_result && rows.wants_more()) else { continue };
+            if columns.is_empty() {
+                columns.extend(
+                    row.columns().iter().map(|one| (one.name().to_owned(), one.type_info().name().to_lowercase())),
+                );
+            }
+            rows.push((0..row.len()).map(|index| read(&row, index)).collect::<sqlx::Result<_>>().map_err(classify)?);
+        }
+        Ok(columns)
+    }
 }
 
 /// The protocol calls text with a binary collation binary, so the bytes decide here, and `decode_value` corrects that

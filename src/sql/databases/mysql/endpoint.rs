@@ -6,14 +6,17 @@ use async_trait::async_trait;
 use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use sqlx::{AssertSqlSafe, ConnectOptions, Row};
 
+use super::MySql;
 use super::driver::{MySqlDriver, classify};
 use super::settings::{APPLYING, PINNED, SQL_MODE, TAKES_WRITES, WHILE_IDLE};
+use crate::config::split_list;
 use crate::connector::Result;
 use crate::sql::ConnectionPurpose;
 use crate::sql::connection::driver::Driver;
-use crate::sql::connection::endpoint::{DatabaseLogin, Endpoint};
+use crate::sql::connection::endpoint::{DatabaseLogin, Endpoint, UrlNotes};
 use crate::sql::connection::server_url::ServerUrl;
-use crate::sql::connection::tls::TlsFiles;
+use crate::sql::connection::tls::{PemIdentity, TlsFiles};
+use crate::sql::dialect::SqlSyntax;
 
 /// Settings of JDBC's own machinery, which change no data and have no counterpart here.
 const JDBC_TUNING: &[&str] = &[
@@ -35,6 +38,8 @@ pub struct MySqlEndpoint {
     pub options: MySqlConnectOptions,
     pub tls_files: TlsFiles,
     tinyint_is_boolean: bool,
+    /// The assignments of the URL's `sessionVariables`.
+    chosen_settings: Vec<String>,
 }
 
 impl MySqlEndpoint {
@@ -42,58 +47,78 @@ impl MySqlEndpoint {
         if url.starts_with("mysql+srv") {
             return Err("SRV lookups are not supported; list the hosts in the URL".to_owned());
         }
+        let is_mariadbs = url.starts_with("mariadb");
         let mut url = ServerUrl::parse(url, 3306, login)?;
         let database = url.database.clone().ok_or("the URL must name a database, as in mysql://user@host/shop")?;
         let mut options = MySqlConnectOptions::new().database(&database).disable_statement_logging();
         let (mut mode, mut old_flags, mut tinyint_is_boolean) = (None, OldTlsFlags::default(), false);
-        let mut tls_files = TlsFiles::default();
+        let (mut tls_files, mut chosen_settings) = (TlsFiles::default(), Vec::new());
         for (name, value) in std::mem::take(&mut url.parameters) {
             let bad_value = |expected: &str| format!("the URL's {name} must be {expected}");
             let flag = || value.to_ascii_lowercase().parse::<bool>().map_err(|_| bad_value("true or false"));
-            let only = |words: &[&str], why: &str| {
-                words.iter().any(|word| word.eq_ignore_ascii_case(&value)).then_some(()).ok_or_else(|| bad_value(why))
-            };
+            let is_one_of = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(&value));
+            let millis = || value.parse().map(Duration::from_millis).map_err(|_| bad_value("a number of milliseconds"));
+            let file =
+                || Some(value.strip_prefix("file://").or(value.strip_prefix("file:")).unwrap_or(&value).to_owned());
             match name.as_str() {
-                "sslMode" | "sslmode" | "ssl-mode" => {
-                    mode = Some(
-                        tls_mode(&value)
-                            .ok_or_else(|| bad_value("DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY"))?,
-                    )
-                }
+                "sslMode" | "sslmode" | "ssl-mode" => match tls_mode(&value) {
+                    Some(chosen) => mode = Some(chosen),
+                    // MySQL's driver does not know the name in this spelling.
+                    None if name == "sslmode" && is_one_of(&["require", "prefer"]) => {
+                        url.notes.ignored.push((name, "is PostgreSQL's, and only sslMode=REQUIRED insists on TLS"))
+                    }
+                    None => return Err(bad_value("DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY")),
+                },
                 "useSSL" | "useSsl" => old_flags.enabled = Some(flag()?),
                 "requireSSL" => old_flags.required = flag()?,
                 "verifyServerCertificate" => old_flags.verified = flag()?,
-                "ssl-ca" | "sslca" | "serverSslCert" => {
-                    (options, tls_files.authority) = (options.ssl_ca(&value), Some(value))
-                }
-                "ssl-cert" | "sslcert" => {
-                    (options, tls_files.certificate) = (options.ssl_client_cert(&value), Some(value))
-                }
-                "ssl-key" | "sslkey" => (options, tls_files.key) = (options.ssl_client_key(&value), Some(value)),
+                "trustServerCertificate" => old_flags.trusts_any = flag()?,
+                "trustStore" => (tls_files.authority, old_flags.checks_name) = (file(), is_mariadbs),
+                "ssl-ca" | "sslca" | "serverSslCert" | "trustCertificateKeyStoreUrl" => tls_files.authority = file(),
+                "trustCertificateKeyStorePassword" | "trustStorePassword" => tls_files.authority_password = value,
+                "ssl-cert" | "sslcert" => tls_files.certificate = file(),
+                "ssl-key" | "sslkey" | "clientCertificateKeyStoreUrl" | "keyStore" => tls_files.key = file(),
+                "clientCertificateKeyStorePassword" | "keyStorePassword" => tls_files.store_password = value,
+                "keyPassword" => tls_files.key_password = Some(value),
+                "trustCertificateKeyStoreType"
+                | "clientCertificateKeyStoreType"
+                | "trustStoreType"
+                | "keyStoreType"
+                    if is_one_of(&["JKS", "PKCS12"]) => {}
+                "enabledTLSProtocols" | "tlsVersions" | "enabledSslProtocolSuites" if value.contains("TLSv1.2") => {}
                 "socket" | "localSocket" => options = options.socket(&value),
-                "connectTimeout" => url.limit_connecting(
-                    value.parse().map(Duration::from_millis).map_err(|_| bad_value("a number of milliseconds"))?,
-                ),
+                "connectTimeout" => url.limit_connecting(millis()?),
+                "socketTimeout" => url.notes.limit_statements(millis()?),
+                "sessionVariables" => {
+                    chosen_settings = assignments(&value)
+                        .ok_or_else(|| bad_value("name=value,... with plain words, numbers or quoted text"))?
+                }
                 "tinyInt1isBit" => tinyint_is_boolean = flag()?,
-                "characterEncoding" | "charset" => only(&["utf8", "utf-8", "utf8mb4"], "UTF-8")?,
-                "connectionTimeZone" | "serverTimezone" | "timezone" => {
-                    only(&["UTC", "GMT", "+00:00"], "UTC or left out, since no value is shifted between zones")?
+                "characterEncoding" | "charset" if is_one_of(&["utf8", "utf-8", "utf8mb4"]) => {}
+                "connectionTimeZone" | "serverTimezone" | "timezone" if is_one_of(&["UTC", "GMT", "+00:00"]) => {}
+                "connectionTimeZone" | "serverTimezone" | "timezone" => url
+                    .notes
+                    .ignored
+                    .push((name, "shifts no time here, where db.timezone gives the zone of a DATETIME")),
+                "zeroDateTimeBehavior" if is_one_of(&["CONVERT_TO_NULL", "convertToNull"]) => {}
+                "zeroDateTimeBehavior" if is_one_of(&["round"]) => {
+                    return Err(bad_value("left out, since no date is rounded"));
                 }
-                "zeroDateTimeBehavior" => only(&["CONVERT_TO_NULL", "convertToNull"], "CONVERT_TO_NULL or left out")?,
-                "socketTimeout" => return Err("remove socketTimeout from the URL, and set query.timeout.ms".to_owned()),
-                _ if name.contains("Store") => {
-                    return Err(format!(
-                        "{name} names a Java key store; give PEM files as ssl-ca, ssl-cert and ssl-key"
-                    ));
+                "yearIsDateType" if !flag()? => {
+                    return Err(bad_value("left out; column.types=rowferry makes a YEAR a number"));
                 }
+                "initSql" => return Err(bad_value("left out; use sessionVariables")),
                 _ if JDBC_TUNING.contains(&name.as_str()) => {}
-                _ => return Err(format!("the URL's parameter {name} is not supported; remove it")),
+                _ => url.notes.note_unknown(&name)?,
             }
         }
         options = options.ssl_mode(mode.unwrap_or_else(|| old_flags.mode()));
+        if matches!(options.get_ssl_mode(), MySqlSslMode::Disabled) {
+            tls_files = TlsFiles::default();
+        }
         options = url.user.iter().fold(options, |options, user| options.username(user));
         options = url.password.iter().fold(options, |options, password| options.password(password));
-        Ok(Self { url, options, tls_files, tinyint_is_boolean })
+        Ok(Self { url, options, tls_files, tinyint_is_boolean, chosen_settings })
     }
 
     /// Connects to one host, and also returns whether that server takes writes.
@@ -104,7 +129,19 @@ impl MySqlEndpoint {
         purpose: ConnectionPurpose,
         timeout: Duration,
     ) -> Result<(MySqlDriver, bool)> {
-        let mut connection = self.options.clone().host(host).port(port).connect().await.map_err(classify)?;
+        let connect = |authority: Option<Vec<u8>>, identity: Option<PemIdentity>| async move {
+            let options = authority.into_iter().fold(self.options.clone(), MySqlConnectOptions::ssl_ca_from_pem);
+            let options = identity.into_iter().fold(options, |options, (chain, key)| {
+                options.ssl_client_cert_from_pem(chain).ssl_client_key_from_pem(key)
+            });
+            options.host(host).port(port).connect().await
+        };
+        let mut connection = self.tls_files.connect(connect).await?.map_err(classify)?;
+        for assignment in &self.chosen_settings {
+            let outcome =
+                sqlx::raw_sql(AssertSqlSafe(format!("SET SESSION {assignment}"))).execute(&mut connection).await;
+            outcome.map_err(|error| classify(error).blaming_no_record().context("the URL's sessionVariables"))?;
+        }
         let settings = AssertSqlSafe(self.session_settings(purpose, timeout));
         sqlx::raw_sql(settings).execute(&mut connection).await.map_err(classify)?;
         let facts = format!("SELECT {TAKES_WRITES}, CAST(@@max_allowed_packet AS SIGNED)");
@@ -131,6 +168,21 @@ impl MySqlEndpoint {
     }
 }
 
+/// Parses `name=value,...`, and writes each assignment anew, so that it can be nothing else.
+fn assignments(text: &str) -> Option<Vec<String>> {
+    let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_.".contains(c));
+    let assignment = |item: &str| {
+        let (name, value) = item.split_once('=')?;
+        let (name, value) = (name.trim().trim_start_matches("@@").trim_start_matches("session."), value.trim());
+        let value = match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            Some(quoted) => MySql.string_literal(quoted),
+            None => is_word(value).then(|| value.to_owned())?,
+        };
+        (is_word(name) && !name.contains('.')).then(|| format!("{name} = {value}"))
+    };
+    split_list(&text.replace('\'', "\""), ',').flat_map(|part| split_list(part, ';')).map(assignment).collect()
+}
+
 fn tls_mode(word: &str) -> Option<MySqlSslMode> {
     Some(match word.to_ascii_lowercase().replace('-', "_").as_str() {
         "disabled" | "disable" => MySqlSslMode::Disabled,
@@ -148,12 +200,16 @@ struct OldTlsFlags {
     enabled: Option<bool>,
     required: bool,
     verified: bool,
+    /// Given a trust store, MariaDB's driver checks all unless it is told to trust any server.
+    checks_name: bool,
+    trusts_any: bool,
 }
 
 impl OldTlsFlags {
     fn mode(&self) -> MySqlSslMode {
         match self.enabled {
             Some(false) => MySqlSslMode::Disabled,
+            Some(true) if self.checks_name && !self.trusts_any => MySqlSslMode::VerifyIdentity,
             _ if self.verified => MySqlSslMode::VerifyCa,
             Some(true) => MySqlSslMode::Required,
             None if self.required => MySqlSslMode::Required,
@@ -174,6 +230,10 @@ impl Endpoint for MySqlEndpoint {
             )),
             _ => error,
         })
+    }
+
+    fn notes(&self) -> UrlNotes {
+        self.url.notes.clone()
     }
 
     fn user(&self) -> Option<&str> {

@@ -13,9 +13,9 @@ use super::driver::{PostgresDriver, classify};
 use super::setup::{pooler, settings};
 use crate::connector::Result;
 use crate::sql::connection::driver::Driver;
-use crate::sql::connection::endpoint::{DatabaseLogin, Endpoint};
-use crate::sql::connection::server_url::ServerUrl;
-use crate::sql::connection::tls::TlsFiles;
+use crate::sql::connection::endpoint::{DatabaseLogin, Endpoint, UrlNotes};
+use crate::sql::connection::server_url::{ReplicaUse, ServerUrl};
+use crate::sql::connection::tls::{PemIdentity, TlsFiles};
 use crate::sql::{ConnectionPurpose, Notifications};
 
 /// Settings of JDBC's own machinery, which change no data and have no counterpart here.
@@ -40,9 +40,10 @@ impl PostgresEndpoint {
             .extra_float_digits(None)
             .disable_statement_logging();
         let mut chosen_settings = Vec::new();
-        let (mut mode, mut tls_files) = (None, TlsFiles::default());
+        let (mut mode, mut tls_files, mut factory_verifies) = (None, TlsFiles::default(), None);
         for (name, value) in std::mem::take(&mut url.parameters) {
             let bad_value = |expected: &str| format!("the URL's {name} must be {expected}");
+            let seconds = || value.parse().map(Duration::from_secs).map_err(|_| bad_value("a number of seconds"));
             match name.as_str() {
                 "sslmode" => {
                     mode = Some(
@@ -51,31 +52,59 @@ impl PostgresEndpoint {
                             .map_err(|_| bad_value("disable, allow, prefer, require, verify-ca or verify-full"))?,
                     )
                 }
-                "ssl" if value.parse().map_err(|_| bad_value("true or false"))? => {
-                    mode = mode.or(Some(PgSslMode::VerifyFull))
-                }
-                "ssl" => {}
-                "sslrootcert" => (options, tls_files.authority) = (options.ssl_root_cert(&value), Some(value)),
-                "sslcert" => (options, tls_files.certificate) = (options.ssl_client_cert(&value), Some(value)),
-                "sslkey" => (options, tls_files.key) = (options.ssl_client_key(&value), Some(value)),
+                "ssl" => match value.to_ascii_lowercase().as_str() {
+                    "true" | "" => mode = mode.or(Some(PgSslMode::VerifyFull)),
+                    "false" => {}
+                    _ => url
+                        .notes
+                        .ignored
+                        .push((name, "is neither true nor false, and only sslmode=require insists on TLS")),
+                },
+                "sslfactory" => match value.strip_prefix("org.postgresql.ssl.") {
+                    Some("NonValidatingFactory") => factory_verifies = Some(false),
+                    Some("DefaultJavaSSLFactory") => factory_verifies = Some(true),
+                    Some("LibPQFactory" | "jdbc4.LibPQFactory") => {}
+                    _ => return Err(bad_value("one of the driver's own; name the authority with sslrootcert")),
+                },
+                "sslrootcert" => tls_files.authority = Some(value),
+                "sslcert" => tls_files.certificate = Some(value),
+                "sslkey" => tls_files.key = Some(value),
+                "sslpassword" => tls_files.store_password = value,
+                "gssEncMode" | "gssencmode" | "channelBinding" | "channel_binding" if value != "require" => {}
                 "application_name" | "ApplicationName" => options = options.application_name(&value),
                 "currentSchema" => chosen_settings.push(("search_path".to_owned(), value)),
                 "options" => {
                     chosen_settings.extend(server_options(&value).ok_or_else(|| bad_value("-c name=value ..."))?)
                 }
-                "connect_timeout" | "connectTimeout" => url.limit_connecting(
-                    value.parse().map(Duration::from_secs).map_err(|_| bad_value("a number of seconds"))?,
-                ),
+                "connect_timeout" | "connectTimeout" | "loginTimeout" => url.limit_connecting(seconds()?),
+                "socketTimeout" => url.notes.limit_statements(seconds()?),
                 "host" => url.hosts.iter_mut().for_each(|(host, _)| host.clone_from(&value)),
-                "targetServerType" | "target_session_attrs"
-                    if ["primary", "master", "read-write", "any"].contains(&value.as_str()) => {}
-                "targetServerType" | "target_session_attrs" => return Err(bad_value("primary, since rowferry writes")),
-                "socketTimeout" => return Err("remove socketTimeout from the URL, and set query.timeout.ms".to_owned()),
+                "targetServerType" | "target_session_attrs" => {
+                    url.replicas = match value.as_str() {
+                        "primary" | "master" | "read-write" | "any" | "preferPrimary" => ReplicaUse::LastResort,
+                        "preferSecondary" | "preferSlave" | "prefer-standby" => ReplicaUse::Preferred,
+                        "secondary" | "slave" | "standby" | "read-only" => ReplicaUse::Only,
+                        _ => return Err(bad_value("primary, preferSecondary, secondary or any")),
+                    }
+                }
+                "dbname" | "port" | "PGDBNAME" | "PGHOST" | "PGPORT" => {
+                    return Err(format!("give the URL's {name} in its usual place, as in postgresql://host:5432/shop"));
+                }
                 _ if JDBC_TUNING.contains(&name.as_str()) => {}
-                _ => return Err(format!("the URL's parameter {name} is not supported; remove it")),
+                _ => url.notes.note_unknown(&name)?,
             }
         }
         options = match mode {
+            Some(PgSslMode::Require | PgSslMode::VerifyCa | PgSslMode::VerifyFull)
+                if factory_verifies == Some(false) =>
+            {
+                options.ssl_mode(PgSslMode::Require)
+            }
+            None | Some(PgSslMode::Allow | PgSslMode::Prefer | PgSslMode::Require)
+                if factory_verifies == Some(true) =>
+            {
+                options.ssl_mode(PgSslMode::VerifyCa)
+            }
             // As in libpq: whoever names a root certificate expects it to be checked.
             Some(PgSslMode::Require) if tls_files.authority.is_some() => options.ssl_mode(PgSslMode::VerifyCa),
             // The driver's `allow` never tries TLS, so it fails where the server insists.
@@ -86,31 +115,44 @@ impl PostgresEndpoint {
         options = url.user.iter().fold(options, |options, user| options.username(user));
         options = url.password.iter().fold(options, |options, password| options.password(password));
         options = url.database.iter().fold(options, |options, database| options.database(database));
+        if matches!(mode, Some(PgSslMode::Disable)) {
+            tls_files = TlsFiles::default();
+        }
         Ok(Self { url, options, tls_files, chosen_settings })
     }
 
-    fn options_for(&self, host: &str, port: u16) -> PgConnectOptions {
-        let options = self.options.clone().port(port);
+    fn options_for(
+        &self,
+        host: &str,
+        port: u16,
+        authority: Option<Vec<u8>>,
+        identity: Option<PemIdentity>,
+    ) -> PgConnectOptions {
+        let options =
+            authority.into_iter().fold(self.options.clone().port(port), PgConnectOptions::ssl_root_cert_from_pem);
+        let options = identity.into_iter().fold(options, |options, (chain, key)| {
+            options.ssl_client_cert_from_pem(chain).ssl_client_key_from_pem(key)
+        });
         if host.starts_with('/') { options.socket(host) } else { options.host(host) }
     }
 
-    /// Connects to one host, and also returns whether the session takes writes.
-    async fn connect_to(&self, host: &str, port: u16) -> Result<(PostgresDriver, bool)> {
-        let options = self.options_for(host, port);
-        let mut connection = options.connect().await.map_err(classify)?;
+    /// Connects to one host, and also returns the options that did it, and whether the session takes writes.
+    async fn connect_to(&self, host: &str, port: u16) -> Result<((PostgresDriver, PgConnectOptions), bool)> {
+        let connect = |authority, identity| async move {
+            let options = self.options_for(host, port, authority, identity);
+            Ok((options.connect().await?, options))
+        };
+        let (mut connection, options) = self.tls_files.connect(connect).await?.map_err(classify)?;
         pooler::require_own_session(&mut connection, &options).await?;
         let mut driver = PostgresDriver { connection, text_reader: None, marks_log: false };
         settings::apply_chosen(&mut driver, &self.chosen_settings).await?;
         let query = "SELECT NOT pg_is_in_recovery() AND current_setting('default_transaction_read_only') = 'off'";
         let row = sqlx::raw_sql(query).fetch_one(&mut driver.connection).await.map_err(classify)?;
-        Ok((driver, row.try_get(0).map_err(classify)?))
+        Ok(((driver, options), row.try_get(0).map_err(classify)?))
     }
 
     pub async fn choose_host(&self, purpose: ConnectionPurpose) -> Result<(PostgresDriver, PgConnectOptions)> {
-        let connect = |host, port| async move {
-            let (driver, takes_writes) = self.connect_to(host, port).await?;
-            Ok(((driver, self.options_for(host, port)), takes_writes))
-        };
+        let connect = |host, port| self.connect_to(host, port);
         let refusal = "the server takes no writes, because it is a standby or default_transaction_read_only is on";
         self.url.first_to_take_writes(purpose, refusal, connect).await
     }
@@ -155,6 +197,10 @@ impl Endpoint for PostgresEndpoint {
             }
         });
         Ok(Some(Notifications { woken, _listening: listening }))
+    }
+
+    fn notes(&self) -> UrlNotes {
+        self.url.notes.clone()
     }
 
     fn user(&self) -> Option<&str> {

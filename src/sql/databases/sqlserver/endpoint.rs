@@ -14,8 +14,9 @@ use super::errors::classify;
 use crate::config::attributes;
 use crate::connector::Result;
 use crate::sql::connection::driver::{BoundStatement, Driver, Rows};
-use crate::sql::connection::endpoint::{ConnectionPurpose, DatabaseLogin, Endpoint};
+use crate::sql::connection::endpoint::{ConnectionPurpose, DatabaseLogin, Endpoint, UrlNotes};
 use crate::sql::connection::server_url::ServerUrl;
+use crate::sql::connection::tls::TlsFiles;
 
 const DEFAULT_PORT: u16 = 1433;
 const BROWSER_PORT: u16 = 1434;
@@ -52,6 +53,7 @@ pub struct SqlServerEndpoint {
     /// A named instance, whose port the SQL Server Browser tells unless the URL has one.
     instance: Option<String>,
     has_port: bool,
+    tls_files: TlsFiles,
 }
 
 impl SqlServerEndpoint {
@@ -68,7 +70,7 @@ impl SqlServerEndpoint {
         // The session puts its own deadline on every call.
         config.handshake_timeout(None);
         config.command_timeout(None);
-        let (mut encryption, mut trusts_any, mut authority) = (EncryptionLevel::Required, false, None);
+        let (mut encryption, mut trusts_any, mut tls_files) = (EncryptionLevel::Required, false, TlsFiles::default());
         for (name, value) in parameters {
             let bad_value = |expected: &str| format!("the URL's {name} must be {expected}");
             let lower = value.to_ascii_lowercase();
@@ -89,7 +91,9 @@ impl SqlServerEndpoint {
                     }
                 }
                 "trustservercertificate" => trusts_any = flag()?,
-                "sslrootcert" => authority = Some(value),
+                "sslrootcert" | "truststore" => tls_files.authority = Some(value),
+                "truststorepassword" => tls_files.authority_password = value,
+                "truststoretype" if lower == "jks" || lower == "pkcs12" => {}
                 "hostnameincertificate" if !value.contains('*') => config.hostname_in_certificate(value),
                 "hostnameincertificate" => {}
                 "logintimeout" => url.limit_connecting(
@@ -106,23 +110,22 @@ impl SqlServerEndpoint {
                 "integratedsecurity" | "authentication" | "authenticationscheme" => {
                     return Err("only SQL Server's own logins are supported; give a user and a password".to_owned());
                 }
-                "sockettimeout" | "querytimeout" => {
-                    return Err(format!("remove {name} from the URL, and set query.timeout.ms"));
-                }
-                other if other.contains("store") => {
-                    return Err(format!("{name} names a Java key store; give the authority's PEM file as sslrootcert"));
+                timeout @ ("sockettimeout" | "querytimeout") => {
+                    let count = value.parse::<i32>().map_err(|_| bad_value("a number"))?.max(0).unsigned_abs();
+                    url.notes.limit_statements(
+                        Duration::from_millis(if timeout == "querytimeout" { 1000 } else { 1 }) * count,
+                    );
                 }
                 other if JDBC_TUNING.contains(&other) => {}
-                _ => return Err(format!("the URL's parameter {name} is not supported; remove it")),
+                _ => url.notes.note_unknown(&name)?,
             }
         }
         config.encryption(encryption);
-        match (authority, encryption) {
-            (Some(file), _) => config.trust_cert_ca(file),
+        match (&tls_files.authority, encryption) {
             // Without encryption only the login is protected, by a certificate that the server makes for itself.
             (None, EncryptionLevel::Off) => config.trust_cert(),
             (None, EncryptionLevel::Required) if trusts_any => config.trust_cert(),
-            (None, _) => {}
+            _ => {}
         }
         if let Some((host, named)) = url.hosts[0].0.clone().split_once('\\') {
             (url.hosts[0].0, instance) = (host.to_owned(), Some(named.to_owned()));
@@ -138,11 +141,20 @@ impl SqlServerEndpoint {
             url.password.as_deref().unwrap_or_default(),
         ));
         url.database.iter().for_each(|database| config.database(database));
-        Ok(Self { url, config, instance, has_port })
+        Ok(Self { url, config, instance, has_port, tls_files })
     }
 
-    async fn log_in(&self, host: &str, port: u16, instance: Option<&String>) -> tiberius::Result<Connection> {
+    async fn log_in(
+        &self,
+        host: &str,
+        port: u16,
+        instance: Option<&String>,
+        authorities: &[Vec<u8>],
+    ) -> tiberius::Result<Connection> {
         let mut config = self.config.clone();
+        if !authorities.is_empty() {
+            config.trust_cert_ca_bundle(authorities.concat());
+        }
         config.host(host);
         config.port(port);
         instance.into_iter().for_each(|instance| config.instance_name(instance));
@@ -152,13 +164,15 @@ impl SqlServerEndpoint {
 
     /// Connects to one host, and also returns whether that database takes writes.
     async fn connect_to(&self, host: &str, port: u16, settings: &str) -> Result<(SqlServerDriver, bool)> {
-        let connection = match self.log_in(host, port, self.instance.as_ref().filter(|_| !self.has_port)).await {
-            // Azure's gateway and an availability group's listener send the client on.
-            Err(tiberius::error::Error::Routing { host, port }) => {
-                self.log_in(host.split('\\').next().unwrap_or_default(), port, None).await
-            }
-            connection => connection,
-        };
+        let authorities = self.tls_files.read_authorities()?;
+        let connection =
+            match self.log_in(host, port, self.instance.as_ref().filter(|_| !self.has_port), &authorities).await {
+                // Azure's gateway and an availability group's listener send the client on.
+                Err(tiberius::error::Error::Routing { host, port }) => {
+                    self.log_in(host.split('\\').next().unwrap_or_default(), port, None, &authorities).await
+                }
+                connection => connection,
+            };
         let mut driver = SqlServerDriver {
             connection: connection.map_err(classify)?,
             is_babelfish: false,
@@ -190,6 +204,10 @@ impl Endpoint for SqlServerEndpoint {
         }
         let connect = |host, port| self.connect_to(host, port, &settings);
         Ok(Box::new(self.url.first_to_take_writes(purpose, "the database is read-only", connect).await?))
+    }
+
+    fn notes(&self) -> UrlNotes {
+        self.url.notes.clone()
     }
 
     fn user(&self) -> Option<&str> {
@@ -234,7 +252,7 @@ mod tests {
     fn what_cannot_be_honoured_is_refused_without_showing_a_password() {
         for (url, remedy) in [
             ("sqlserver://db;integratedSecurity=true;password=canary", "a user and a password"),
-            ("sqlserver://db;trustStore=/a.jks;trustStorePassword=canary", "sslrootcert"),
+            ("sqlserver://db;keyStoreLocation=/a.jks;keyStoreSecret=canary", "less safe"),
             ("sqlserver://db;encrypt=canary", "true, false or strict"),
             ("sqlserver://db;password=a;canary", "in braces"),
             ("sqlserver://app:canary;b@db/shop", "percent-encode"),

@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use crate::connector::{DecodedRecord, ErrorClass, Fault, Result, SinkRecord};
+use crate::connector::{DecodedRecord, ErrorClass, Fault, RecordReading, Result, SinkRecord};
 use crate::convert::{Allowance, Converter};
 use crate::kafka::consumer::group::FetchedRecord;
 use crate::record::group::{self, Unpacked};
-use crate::record::{Derived, Guesser, Header, Op, envelope, unavailable, verbatim};
+use crate::record::{Derived, Guesser, Header, Op, Value, envelope, unavailable, verbatim};
 use crate::transform::{Chain, Message, TransformOutcome};
 use crate::worker::definition::Definition;
 use crate::worker::resources::Resources;
@@ -17,6 +17,7 @@ pub struct RecordDecoder {
     keys: Converter,
     values: Converter,
     transforms: Chain,
+    reading: RecordReading,
     /// Infers schemas for the rows inside envelopes that came without one.
     guesser: Guesser,
     /// The schemas of rows whose unavailable fields are left out.
@@ -27,7 +28,14 @@ impl RecordDecoder {
     pub fn open(resources: &Resources, definition: &Definition) -> Result<Self> {
         let (keys, values) = resources.converters(definition)?;
         let transforms = definition.transforms.open();
-        Ok(Self { keys, values, transforms, guesser: Guesser::default(), partial_schemas: Derived::default() })
+        Ok(Self {
+            keys,
+            values,
+            transforms,
+            reading: definition.reading(),
+            guesser: Guesser::default(),
+            partial_schemas: Derived::default(),
+        })
     }
 
     /// Adds what `fetched` holds to `records`, except what a transform drops. It fails only where the record is not at
@@ -101,7 +109,7 @@ impl RecordDecoder {
 
     fn finish(&mut self, topic: &Arc<str>, partition: i32, record: &mut SinkRecord) -> TransformOutcome {
         let outcome = self.transform(topic, partition, record).and_then(|outcome| match outcome {
-            TransformOutcome::Kept => self.open_envelope(record).map(|()| outcome),
+            TransformOutcome::Kept => self.open_envelope(record),
             TransformOutcome::Dropped => Ok(outcome),
         });
         outcome.unwrap_or_else(|reason| {
@@ -116,7 +124,8 @@ impl RecordDecoder {
         partition: i32,
         record: &mut SinkRecord,
     ) -> Result<TransformOutcome, String> {
-        let Some(decoded) = record.decoded.as_mut().ok().filter(|_| !self.transforms.is_empty()) else {
+        let has_work = !self.transforms.is_empty() || self.reading.takes_key_from_headers;
+        let Some(decoded) = record.decoded.as_mut().ok().filter(|_| has_work) else {
             return Ok(TransformOutcome::Kept);
         };
         let mut message = Message {
@@ -131,6 +140,10 @@ impl RecordDecoder {
         };
         let outcome = self.transforms.apply(&mut message).map_err(|error| error.message)?;
         (decoded.key, decoded.value) = (message.key.value, message.value.value);
+        if self.reading.takes_key_from_headers {
+            decoded.key = key_of(&message.headers);
+            self.guesser.make_row("", &mut decoded.key);
+        }
         decoded.routed_to = Some(message.topic).filter(|routed_to| routed_to != topic);
         if let Some(op) = Header::last(&message.headers, Op::HEADER).or(message.op.map(|op| op.name().as_bytes())) {
             note_op(&mut record.headers, op);
@@ -138,14 +151,44 @@ impl RecordDecoder {
         Ok(outcome)
     }
 
-    fn open_envelope(&mut self, record: &mut SinkRecord) -> Result<(), String> {
-        let Ok(decoded) = &mut record.decoded else { return Ok(()) };
+    fn open_envelope(&mut self, record: &mut SinkRecord) -> Result<TransformOutcome, String> {
+        let Ok(decoded) = &mut record.decoded else { return Ok(TransformOutcome::Kept) };
+        if decoded.value.is_null()
+            && (self.reading.routes_by_source || self.reading.takes_key_from_headers && decoded.key.is_null())
+        {
+            return Ok(TransformOutcome::Dropped);
+        }
+        if self.reading.routes_by_source {
+            let unnamed = "the table's name needs a record's source, but this one is not an envelope that has it";
+            decoded.routed_to = Some(envelope::source_table(&decoded.value).ok_or(unnamed)?.into());
+        }
+        if let Some(is_kept) = self.reading.keeps_truncations.filter(|_| envelope::is_truncation(&decoded.value)) {
+            (decoded.value, decoded.is_truncation) = (Value::Null, true);
+            return Ok(if is_kept { TransformOutcome::Kept } else { TransformOutcome::Dropped });
+        }
         if let Some(op) = envelope::unwrap(&mut decoded.value)? {
             note_op(&mut record.headers, op.name().as_bytes());
             self.guesser.make_row("", &mut decoded.value);
         }
-        unavailable::leave_out(&mut decoded.value, &mut self.partial_schemas)
+        unavailable::leave_out(&mut decoded.value, &mut self.partial_schemas).map(|()| TransformOutcome::Kept)
     }
+}
+
+/// Makes a key of the last header of each name. As in Kafka's `SimpleHeaderConverter`, digits are a number.
+fn key_of(headers: &[Header]) -> Value {
+    let mut members: Vec<(String, Value)> = Vec::new();
+    for Header { name, value } in headers.iter().filter(|header| !header.name.starts_with(b"rowferry.")) {
+        let value = match value.as_deref().map(std::str::from_utf8) {
+            Some(Ok(text)) => {
+                text.parse().ok().filter(|number: &i64| number.to_string() == text).map_or(text.into(), Value::Int)
+            }
+            _ => value.clone().map_or(Value::Null, Value::Bytes),
+        };
+        let name = String::from_utf8_lossy(name).into_owned();
+        members.retain(|(other, _)| *other != name);
+        members.push((name, value));
+    }
+    if members.is_empty() { Value::Null } else { Value::Map(members) }
 }
 
 fn note_op(headers: &mut Arc<[Header]>, op: &[u8]) {

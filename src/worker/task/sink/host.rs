@@ -107,7 +107,7 @@ impl SinkHost for WorkerSinkHost {
     }
 
     fn transforms_keys(&self) -> bool {
-        self.definition.transforms.change_keys()
+        self.definition.transforms.change_keys() || self.definition.reading().takes_key_from_headers
     }
 
     fn may_write(&self, topic: &str) -> bool {

@@ -17,6 +17,8 @@ pub struct Evidence {
     pub has_own_group_offset: bool,
     pub earliest: i64,
     pub end: i64,
+    /// Whether a sink that has no offset here skips what the partition holds.
+    pub starts_at_end: bool,
     /// The first record at or after the offset of the bookmark's last record.
     pub found: Option<RecordFingerprint>,
     /// Whether there is a record between the last one read and the sink's position, where the sink had seen only
@@ -53,7 +55,11 @@ pub enum Discontinuity {
 impl Evidence {
     /// Returns the offset at which the sink would go on.
     pub fn position(&self) -> i64 {
-        self.chosen_offset.or(self.bookmark.as_ref().map(|bookmark| bookmark.floor)).unwrap_or(self.earliest)
+        self.chosen_offset.or(self.bookmark.as_ref().map(|bookmark| bookmark.floor)).unwrap_or(if self.starts_at_end {
+            self.end
+        } else {
+            self.earliest
+        })
     }
 
     /// Returns the last record that was read, unless an operator has chosen another offset.
@@ -79,7 +85,7 @@ impl Evidence {
         let bookmark = match (&self.bookmark, self.chosen_offset) {
             (_, Some(_)) if is_held => return Decision::Stop(Discontinuity::WentBack),
             (_, Some(offset)) => return resume(StartPosition::Exactly(offset), offset),
-            (None, None) => return Decision::Resume(StartPosition::StoredOr(self.earliest)),
+            (None, None) => return Decision::Resume(StartPosition::StoredOr(position)),
             (Some(bookmark), None) => bookmark,
         };
         let is_proved = bookmark.last_read.is_some_and(|last| self.proves(last));
@@ -182,6 +188,7 @@ mod tests {
             has_own_group_offset: true,
             earliest: 0,
             end: 200,
+            starts_at_end: false,
             found: Some(LAST),
             hides_record: false,
             first: None,

@@ -141,6 +141,7 @@ impl TopicHistory<'_> {
             has_own_group_offset: false,
             earliest,
             end,
+            starts_at_end: self.running.definition.starts_at_end,
             found: None,
             hides_record: false,
             first: None,

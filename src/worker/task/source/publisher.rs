@@ -185,7 +185,9 @@ impl<'a> Publisher<'a> {
                 self.ensure_topics(&[&record.topic]).await?;
             }
             let limit = room(&self.values, self.topics[&record.topic].record_limit);
-            if length + FRAMING_BYTES > limit {
+            let compression = self.running.definition.clients.compression().filter(|_| !is_grouped);
+            let saved = || compression.zip(member.value).map_or(0, |(codec, value)| least_saving(codec, value));
+            if length + FRAMING_BYTES > limit && length + FRAMING_BYTES - saved() > limit {
                 too_large.push(index);
                 let key = extra.map_or(&record.key, |extra| &extra.original_key).clone();
                 let reason = format!(
@@ -446,4 +448,13 @@ impl<'a> Publisher<'a> {
         }
         Ok(())
     }
+}
+
+/// Returns a cautious estimate of the bytes that the producer's codec takes off a value. A topic's limit is for the rest.
+fn least_saving(codec: &str, value: &[u8]) -> usize {
+    let deflated = miniz_oxide::deflate::compress_to_vec(value, 1).len();
+    // The other two codecs shorten only repeats, and at most about twentyfold.
+    let estimate =
+        if matches!(codec, "gzip" | "zstd") { deflated + deflated / 8 } else { 3 * deflated + value.len() / 16 };
+    value.len().saturating_sub(estimate)
 }

@@ -139,7 +139,7 @@ fn tls_options(mode: MySqlSslMode, files: &TlsFiles) -> Result<SslOpts> {
     };
     let identity = files.read_identity()?.map(as_pkcs12).transpose().map_err(tls::failure)?;
     Ok(SslOpts::default()
-        .with_root_certs(files.read_authority()?.into_iter().map(Into::into).collect())
+        .with_root_certs(files.read_authorities()?.into_iter().map(Into::into).collect())
         .with_client_identity(identity.map(|archive| ClientIdentity::new(archive.into())))
         .with_danger_accept_invalid_certs(!matches!(mode, MySqlSslMode::VerifyCa | MySqlSslMode::VerifyIdentity))
         .with_danger_skip_domain_validation(!matches!(mode, MySqlSslMode::VerifyIdentity)))

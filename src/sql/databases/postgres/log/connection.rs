@@ -181,10 +181,8 @@ async fn open_socket(options: &PgConnectOptions, tls_files: &TlsFiles) -> Result
     let mut builder = native_tls::TlsConnector::builder();
     builder.danger_accept_invalid_certs(!matches!(mode, PgSslMode::VerifyCa | PgSslMode::VerifyFull));
     builder.danger_accept_invalid_hostnames(!matches!(mode, PgSslMode::VerifyFull));
-    if let Some(pem) = tls_files.read_authority()? {
-        for certificate in Certificate::stack_from_pem(&pem).map_err(tls::failure)? {
-            builder.add_root_certificate(certificate);
-        }
+    for pem in tls_files.read_authorities()? {
+        builder.add_root_certificate(Certificate::from_pem(&pem).map_err(tls::failure)?);
     }
     if let Some((certificate, key)) = tls_files.read_identity()? {
         builder.identity(Identity::from_pkcs8(&certificate, &key).map_err(tls::failure)?);

@@ -9,10 +9,10 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
-use tokio::task::spawn_blocking;
 
+use super::calls::{call, read_settings};
 use super::{Batch, Row, Source, Task};
-use crate::config::{Declaration, Reader, Settings, settings};
+use crate::config::{Reader, Settings, settings};
 use crate::connector::{
     self, Connector, ConnectorPlugin, Direction, Error, FormatVersion, Result, SourceBatch, SourceConnector,
     SourceOffset, TaskContext, TopicName, idle_pause,
@@ -35,16 +35,13 @@ struct StoredPosition {
     position: String,
 }
 
-pub fn plugin<S: Source>() -> ConnectorPlugin {
+pub fn source_plugin<S: Source>() -> ConnectorPlugin {
     ConnectorPlugin { class: S::CLASS, direction: Direction::Source, configure: configure::<S> }
 }
 
 fn configure<S: Source>(reader: &mut Reader) -> Option<Connector> {
     let settings = PluginSettings::read(reader);
-    let read = |&key: &&'static str| Some((key, reader.read(&[""], &Declaration { key, default: None, doc: "" })?));
-    // All settings are read before a missing one ends this, so that each problem is reported.
-    let own: Vec<_> = S::SETTINGS.iter().map(read).collect();
-    let own = own.into_iter().collect::<Option<_>>()?;
+    let own = read_settings(reader, S::SETTINGS)?;
     Some(Connector::Source(Arc::new(Configured::<S> { settings: settings?, own, source: PhantomData })))
 }
 
@@ -56,12 +53,6 @@ struct Configured<S> {
 
 fn partition<S: Source>() -> Json {
     json!({"class": S::CLASS})
-}
-
-/// Runs the source's own code on another thread, since it may block, and may panic.
-async fn call<T: Send + 'static>(work: impl FnOnce() -> Result<T, super::Error> + Send + 'static) -> Result<T> {
-    let outcome = spawn_blocking(work).await.unwrap_or_else(|panic| Err(panic.into()));
-    outcome.map_err(|error| Error::setup(error.to_string()))
 }
 
 #[async_trait]
