@@ -212,7 +212,9 @@ async fn a_task_without_a_partition_holds_up_no_rebalance() {
     let (worker, target) = (Worker::start().await, Db::new(Kind::Sqlite, BIN).await);
     let topic = worker.topic("bin").create(1).await;
     worker.subscribe(&target, "bin", json!({"tasks.max": 3})).await;
+    let status = async || worker.get(&worker.path("in", "/status")).await["tasks"].to_string();
     for task in 0..3 {
+        until("all tasks to run", status, |tasks| tasks.matches("RUNNING").count() == 3).await;
         worker.tell("POST", "in", &format!("/tasks/{task}/restart")).await;
         topic.send_bins([("A1", Some(task))]).await;
         target.until_rows(BINS, &[format!("A1|{task}")]).await;
