@@ -306,7 +306,9 @@ mod tests {
             .with("paid", Value::instant(7))
             .with("lines", Value::children(&line(0), [line(1), line(2)]).unwrap());
         let mut schema = Arc::new(Schema { name: "Order".to_owned(), fields: Vec::new() });
-        let read = Value::of(order.into_value(&mut schema, false)).to_row().unwrap();
+        let mut json = crate::convert::Converter::of_class("json", &[]);
+        let written = json.write_now(&order.into_value(&mut schema, false), record::Outline::PLAIN).unwrap();
+        let read = Value::of(json.read_now(written).unwrap()).to_row().unwrap();
         let kinds = Vec::from_iter(read.fields().map(|(_, value)| value.kind()));
         assert_eq!(kinds, [Kind::Decimal { precision: 6, scale: 2 }, Kind::Instant, Kind::List]);
         assert_eq!(read.get("total").unwrap().to_text().unwrap(), "12.50");

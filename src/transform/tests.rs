@@ -234,3 +234,27 @@ fn flattening_refuses_to_copy_names_without_end() {
         }
     }
 }
+
+#[test]
+fn confluents_transforms_route_and_drop() {
+    let order = || plain(json!({"to": {"land": "SE"}, "day": "28.02.2025", "at": null, "ms": 86_400_000}));
+    let by_time = |keys: &str| json!({"type": "MessageTimestampRouter", "message.timestamp.keys": keys, "message.timestamp.format": "dd.MM.yyyy"});
+    for (step, topic) in [
+        (json!({"type": "ExtractTopic$Key"}), Some("k")),
+        (json!({"type": "ExtractTopic$Header", "field": "trace"}), Some("abc")),
+        (json!({"type": "ExtractTopic$Value", "field": "$.to.land", "field.format": "JSON_PATH"}), Some("SE")),
+        (json!({"type": "ExtractTopic$Value", "field": "at", "skip.missing.or.null": "true"}), Some("shop.orders")),
+        (json!({"type": "ExtractTopic$Value", "field": "at"}), None),
+        (by_time("other,at,day"), Some("shop.orders-2025.02.28")),
+        (by_time("ms"), Some("shop.orders-1970.01.02")),
+        (by_time("at"), None),
+        (json!({"type": "Filter$Value", "filter.condition": "$[?(@.other == 1)]", "filter.type": "exclude"}), None),
+    ] {
+        let mut message = message("k".into(), order());
+        let routed = chain(json!([step])).apply(&mut message).ok().map(|_| &*message.topic);
+        assert_eq!(routed, topic, "{step}");
+    }
+    let mut message = message("k".into(), order());
+    let steps = json!([{"type": "Drop$Key"}, {"type": "TombstoneHandler", "behavior": "fail"}, {"type": "Drop$Value"}, {"type": "TombstoneHandler"}]);
+    assert_eq!((chain(steps).apply(&mut message), message.key.value), (Ok(TransformOutcome::Dropped), Value::Null));
+}

@@ -106,3 +106,21 @@ pub fn write(settings: &SourceSettings, cursor: &[Stored], zone: &Zone, keeps_sp
     }
     Ok(offset)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sql::TableName;
+
+    #[test]
+    fn of_two_offsets_for_one_table_the_further_counts() {
+        let name = TableName { schema: Some("public".to_owned()), name: "job".to_owned() };
+        let table = Table { query: None, ..Table::of_query(name, String::new(), Vec::new()) };
+        let offset = |table: &str, id: i64| SourceOffset {
+            partition: json!({"protocol": "1", "table": table}),
+            value: json!({"incrementing": id}),
+        };
+        let offsets = [offset("public.job", 3), offset("shop.public.job", 9), offset("public.other_job", 20)];
+        assert_eq!(find(&table, &offsets), Some(&offsets[1]));
+    }
+}

@@ -168,4 +168,24 @@ mod tests {
             assert!(!ServerUrl::parse(url, 1, NO_LOGIN).unwrap_err().contains("canary"), "{url}");
         }
     }
+
+    #[tokio::test]
+    async fn only_a_query_goes_to_a_standby() {
+        use ConnectionPurpose::{Apply, Query};
+        for (hosts, replicas, purpose, expected) in [
+            ("standby,primary", ReplicaUse::LastResort, Query, Some("primary")),
+            ("standby", ReplicaUse::LastResort, Query, Some("standby")),
+            ("primary,standby", ReplicaUse::Preferred, Query, Some("standby")),
+            ("primary", ReplicaUse::Preferred, Query, Some("primary")),
+            ("standby,primary", ReplicaUse::Preferred, Apply, Some("primary")),
+            ("primary", ReplicaUse::Only, Query, None),
+            ("primary,standby", ReplicaUse::Only, Apply, None),
+        ] {
+            let url =
+                ServerUrl { replicas, ..ServerUrl::parse(&format!("postgresql://{hosts}/db"), 1, NO_LOGIN).unwrap() };
+            let chosen =
+                url.first_to_take_writes(purpose, "", |host, _| async move { Ok((host, host == "primary")) }).await;
+            assert_eq!(chosen.ok(), expected, "{hosts} {replicas:?}");
+        }
+    }
 }
