@@ -24,4 +24,4 @@ pub use kafka_record::{Commit, Header, Op, Presentation, Provenance, Record, Sid
 pub use outline::Outline;
 pub use schema::{Annotation, Field, Origin, Schema, Type};
 pub use text::parse_decimal;
-pub use value::{Row, Value, Verbatim};
+pub use value::{Row, Value, Verbatim, decided_by};

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::config::Parse;
-use crate::record::{Type, Value, parse_decimal};
+use crate::record::{Type, Value, decided_by, parse_decimal};
 use crate::sql::model::like::matches_pattern;
 use crate::sql::{Column, Dialect, Identifier, Sql, coerce_for_write, retype};
 
@@ -136,19 +136,6 @@ fn push_test<'a>(sql: &'a mut Sql, column: &Column, test: &Test) -> &'a mut Sql 
         Test::Like(pattern) => sql.push(" LIKE ").bind(pattern.as_str()),
         Test::IsNull => sql.push(" IS NULL"),
     }
-}
-
-/// Joins truths with OR if `decisive` is true, and with AND if it is false.
-fn decided_by(decisive: bool, truths: impl Iterator<Item = Option<bool>>) -> Option<bool> {
-    let mut outcome = Some(!decisive);
-    for truth in truths {
-        match truth {
-            Some(truth) if truth == decisive => return Some(decisive),
-            Some(_) => {}
-            None => outcome = None,
-        }
-    }
-    outcome
 }
 
 fn truth_of_test(value: &Value, column: &Column, test: &Test) -> Option<bool> {

@@ -84,10 +84,23 @@ choice! {
     }
 }
 
+/// A field's name, and that name as a path, so that no record pays for reading it. `field.format` chooses between them.
+#[derive(Clone, Debug)]
+pub struct TopicField {
+    name: String,
+    path: Result<JsonPath, String>,
+}
+
+impl Parse for TopicField {
+    fn parse(text: &str) -> Result<Self, String> {
+        Ok(Self { name: text.to_owned(), path: JsonPath::parse(text) })
+    }
+}
+
 settings! {
     pub struct ExtractTopic {
         /// The field that has the topic's name. By default, the whole key or value.
-        "field" field: Option<String> = "",
+        "field" field: Option<TopicField> = "",
         /// With `JSON_PATH`, the field is given as a path.
         "field.format" format: FieldFormat = "PLAIN",
         /// Whether a record without that name keeps its topic, and does not fail.
@@ -100,9 +113,9 @@ impl Transform for ExtractTopic {
         let whole = &context.datum(message).value;
         let found = match (&self.field, self.format) {
             (None, _) => Some(whole),
-            (Some(name), FieldFormat::Plain) => whole.member(name),
-            (Some(path), FieldFormat::JsonPath) => {
-                JsonPath::parse(path).map_err(Error::setup)?.find(whole).and_then(|found| found.first().copied())
+            (Some(field), FieldFormat::Plain) => whole.member(&field.name),
+            (Some(field), FieldFormat::JsonPath) => {
+                field.path.as_ref().map_err(Error::setup)?.find(whole).and_then(|found| found.first().copied())
             }
         };
         let is_name = |value: &&Value| !matches!(value, Value::Null | Value::Row(_) | Value::Map(_) | Value::Array(_));
@@ -111,8 +124,8 @@ impl Transform for ExtractTopic {
     }
 
     fn setting_problem(&self, _: Direction) -> Option<SettingProblem> {
-        let path = self.field.as_ref().filter(|_| self.format == FieldFormat::JsonPath)?;
-        JsonPath::parse(path).err().map(|problem| ("field", problem))
+        let field = self.field.as_ref().filter(|_| self.format == FieldFormat::JsonPath)?;
+        field.path.as_ref().err().map(|problem| ("field", problem.clone()))
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use regex::{Regex, RegexBuilder};
 
 use crate::config::Parse;
-use crate::record::{Value, java_text, parse_decimal};
+use crate::record::{Value, decided_by, java_text, parse_decimal};
 
 /// This also bounds how deeply the parser and the matcher recurse.
 const MAX_TOKENS: usize = 400;
@@ -110,15 +110,8 @@ impl Condition {
     /// Returns `None` if a field is missing whose value would decide.
     fn holds(&self, current: &Value) -> Option<bool> {
         Some(match self {
-            Self::Any(parts) | Self::All(parts) => {
-                let decisive = matches!(self, Self::Any(_));
-                let truths = Vec::from_iter(parts.iter().map(|part| part.holds(current)));
-                if truths.contains(&Some(decisive)) {
-                    decisive
-                } else {
-                    (!truths.contains(&None)).then_some(!decisive)?
-                }
-            }
+            Self::Any(parts) => decided_by(true, parts.iter().map(|part| part.holds(current)))?,
+            Self::All(parts) => decided_by(false, parts.iter().map(|part| part.holds(current)))?,
             Self::Not(part) => !part.holds(current)?,
             Self::Exists(steps) => follow(steps, current).is_some_and(|found| !found.is_empty()),
             Self::Compare(left, operator, right) => match compare(left.value(current)?, right.value(current)?) {
