@@ -251,6 +251,10 @@ async fn leave_log(
     if !std::mem::replace(&mut capture.is_leaving, true) {
         entries.put_capture(&capture).await?;
     }
+    // The position may lie beyond the cuts only because it is in another log, so a gap is looked for before they are made.
+    if tables.iter().any(|captured| !matches!(entries.cut(&captured.table.name.to_string()), Ok(Some(_)))) {
+        resume_log(session, config, context, offsets, &tables).await?;
+    }
     let mut last_cut = 0;
     for captured in &tables {
         let layout = layout_of(session, &captured.publishing).await?;
@@ -279,14 +283,10 @@ async fn leave_log(
     }
     if stored.published.as_ref().is_some_and(|published| published.position.offset < last_cut) {
         let mut session = config.database.connect(ConnectionPurpose::Capture).await?;
-        let installed = install::install(&mut session, config, context, offsets).await?;
         // After a gap the log may be another, in which the cuts mean nothing.
-        if installed.gap.is_none() {
+        if let Some(installed) = resume_log(&mut session, config, context, offsets, &tables).await? {
             let feed = LogFeed::start(session, installed, config, context, offsets).await?;
             return Ok(Some(Box::new(FeedTask::new(feed, &config.settings, None))));
-        }
-        for captured in &tables {
-            entries.open_gap(&captured.table.name.to_string(), Gap::new(installed.gap.unwrap_or_default())).await?;
         }
     }
     let gaps = entries.gaps()?;
@@ -311,4 +311,20 @@ async fn leave_log(
         log.remove(session, names).await?;
     }
     entries.clear().await.map(|()| None)
+}
+
+/// Returns the capture if the log goes on from the offsets, and otherwise opens a gap in each of `tables`.
+async fn resume_log(
+    session: &mut Session,
+    config: &TableSourceConfig,
+    context: &TaskContext,
+    offsets: &[SourceOffset],
+    tables: &[TriggerTable],
+) -> Result<Option<Installed>> {
+    let installed = install::install(session, config, context, offsets).await?;
+    let Some(cause) = installed.gap else { return Ok(Some(installed)) };
+    for captured in tables {
+        Entries(context).open_gap(&captured.table.name.to_string(), Gap::new(cause)).await?;
+    }
+    Ok(None)
 }

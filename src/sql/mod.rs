@@ -19,8 +19,7 @@ pub mod value;
 
 pub use capture::log::{
     Cell, ColumnDefault, ColumnDetails, FollowedTable, ForeignPosition, FoundSlot, LogEvent, LogNames, LogNaming,
-    LogPosition, LogSnapshot, LogSpec, LogStart, LoggedTransaction, OFFSETS_TABLE, RowChange, RowImage, RowLayout,
-    TableDetails,
+    LogPosition, LogSnapshot, LogSpec, LoggedTransaction, OFFSETS_TABLE, RowChange, RowImage, RowLayout, TableDetails,
 };
 pub use capture::publishing_table::{DeliveryStatus, Opcode, PublishingLayout, RowId, RowRun, Settlement, adb};
 pub use capture::trigger_spec::{

@@ -1,7 +1,7 @@
 //! Answers what the worker asks about a source that reads a log, whether or not its task runs.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use indexmap::IndexSet;
@@ -10,8 +10,8 @@ use super::entries::{Entries, Repair};
 use super::selection;
 use super::state::{Published, StoredOffsets, TableState};
 use crate::connector::{
-    Backlog, BarrierProgress, CaptureAdmin, Fault, Gap, LogBacklog, PurgeOutcome, Result, SourceOffset, SourceTable,
-    TaskContext,
+    Backlog, BarrierProgress, CaptureAdmin, Error, Fault, Gap, LogBacklog, PurgeOutcome, Result, SourceOffset,
+    SourceTable, TaskContext,
 };
 use crate::record::Value;
 use crate::record::verbatim::Stored;
@@ -109,7 +109,10 @@ impl LogAdmin {
 
     /// Reads the log after `published` to count the changes that wait in it.
     async fn count_waiting(&self, session: &mut Session, names: LogNames, published: Published) -> Result<u64> {
-        let log = self.0.database.log()?;
+        let (log, timeout) = (self.0.database.log()?, self.0.database.timeout);
+        if !log.is_on_server(session, &published.position).await? {
+            return Err(Error::setup("the source's offsets are of another server, as after a failover"));
+        }
         if log
             .backlog(session, &names, Some(&published.position), Duration::ZERO)
             .await?
@@ -118,13 +121,22 @@ impl LogAdmin {
         {
             return Ok(0);
         }
+        if let Some(obstacle) = log.obstacles(session).await?.pop() {
+            return Err(Fault::Contention.error(obstacle));
+        }
         let spec = selection::spec(names, &selection::select(session, &self.0).await?);
         let mark = log.mark(session).await?;
-        let (mut stream, mut count) = (log.read(session, &spec, published.position, self.0.database.timeout).await?, 0);
+        let (mut stream, mut count) = (log.read(session, &spec, published.position, timeout).await?, 0);
+        let mut moved_at = Instant::now();
         while count < MAX_COUNTED && stream.position().is_none_or(|position| position.offset < mark) {
             match stream.next(session).await? {
-                Some(LogEvent::Rows { changes, .. }) => count += changes.len() as u64,
-                Some(_) => {}
+                Some(LogEvent::Rows { changes, .. }) => {
+                    (count, moved_at) = (count + changes.len() as u64, Instant::now())
+                }
+                Some(_) => moved_at = Instant::now(),
+                None if moved_at.elapsed() > timeout => {
+                    return Err(Fault::Timeout.error("the server holds its log back"));
+                }
                 None => tokio::time::timeout(Duration::from_secs(1), stream.wait()).await.unwrap_or(Ok(()))?,
             }
         }
@@ -140,11 +152,12 @@ impl CaptureAdmin for LogAdmin {
         let age = published
             .as_ref()
             .map(|published| Duration::from_micros(now.saturating_sub(published.micros).max(0).unsigned_abs()));
-        let (names, position) = (
-            selection::names(&mut session, &self.0, context).await?,
-            published.as_ref().map(|published| &published.position),
-        );
-        let log = self.0.database.log()?.backlog(&mut session, &names, position, age.unwrap_or_default()).await?;
+        let (log, names) = (self.0.database.log()?, selection::names(&mut session, &self.0, context).await?);
+        let position = match &published {
+            Some(Published { position, .. }) if log.is_on_server(&mut session, position).await? => Some(position),
+            _ => None,
+        };
+        let log = log.backlog(&mut session, &names, position, age.unwrap_or_default()).await?;
         let (is_level, gaps) = (log.behind_bytes == Some(0), Entries(context).gaps()?);
         let backlog = |table: String| Backlog {
             gaps: gaps_of(&gaps, &table),

@@ -21,7 +21,7 @@ use crate::source::table::selection::parents_first;
 use crate::source::table::tracking::catalog_watch::{CatalogState, CatalogWatch};
 use crate::source::table::tracking::continuity::{self, differ};
 use crate::source::table::tracking::fields;
-use crate::sql::{LogCapture, LogNames, LogSnapshot, LogSpec, LogStart, Session, TableIdentity};
+use crate::sql::{LogCapture, LogNames, LogSnapshot, LogSpec, Session, TableIdentity};
 
 const NOT_LOGGED: &str = "it was taken out of the publication, or the publication was altered";
 const MAY_SHOW_HIDDEN: &str =
@@ -110,7 +110,7 @@ pub async fn install(
     let has_same_patterns = selection.is_some() && published.as_ref().is_some_and(|last| last.selection == selection);
     let stored = published.as_ref().map(|published| &published.position).or(capture.start.as_ref());
     let start = match &predecessor {
-        Some(other) => LogStart { position: log.take_over(session, &spec, &other.position).await?, gap: None },
+        Some(other) => log.take_over(session, &spec, &other.position).await?,
         None => failpoint::around("source.log.install", log.install(session, &spec, stored)).await?,
     };
     let first_backfill = match predecessor {
@@ -118,6 +118,9 @@ pub async fn install(
         None if has_same_patterns => FirstBackfill::Required,
         _ => FirstBackfill::AsConfigured,
     };
+    if let Some(warning) = start.warning {
+        context.report.warn(warning);
+    }
     if let Some(former) = capture.names.as_ref().filter(|former| former.slot != spec.names.slot) {
         context.report.warn(format!(
             "the slot {} is no longer read, and keeps the log; drop it with `rowferry captures drop`",

@@ -27,6 +27,11 @@ pub trait LogCapture: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Returns a warning for each thing that keeps the server from sending its log for now. Tasks poll it.
+    async fn obstacles(&self, _session: &mut Session) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Returns the statements that [`LogCapture::install`] would run now.
     async fn setup_sql(&self, _session: &mut Session, _spec: &LogSpec) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -48,7 +53,10 @@ pub trait LogCapture: Send + Sync {
     }
 
     /// Does as [`LogCapture::install`], but goes on from another reader. It fails if the log no longer has that place.
-    async fn take_over(&self, session: &mut Session, spec: &LogSpec, from: &ForeignPosition) -> Result<LogPosition>;
+    async fn take_over(&self, session: &mut Session, spec: &LogSpec, from: &ForeignPosition) -> Result<LogStart>;
+
+    /// Returns whether the position is in the log of the session's server. Offsets of two servers cannot be compared.
+    async fn is_on_server(&self, session: &mut Session, position: &LogPosition) -> Result<bool>;
 
     /// Returns the tables whose changes the log can hold, with a partitioned one as its partitions if that is asked for,
     /// and the publication of this name does not say otherwise.

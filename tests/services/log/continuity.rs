@@ -4,11 +4,11 @@ use serde_json::json;
 
 use crate::rig::{BIN, BINS, Db, Kind, Production, Worker, until};
 
-async fn slot_of(worker: &Worker) -> String {
+pub async fn slot_of(worker: &Worker) -> String {
     worker.get(&worker.path("out", "/lag")).await["log"]["name"].as_str().unwrap().to_owned()
 }
 
-async fn repair(worker: &Worker) {
+pub async fn repair(worker: &Worker) {
     worker.until_backfilled("out").await;
     let (code, text) = worker.command(&["verify", "--repair", &worker.name("out"), &worker.name("in")]).await;
     assert_eq!((code, worker.gap_causes("out").await), (0, Vec::new()), "{text}");
@@ -108,7 +108,7 @@ async fn lost_offsets_are_a_gap(kind: Kind) {
     assert_gap(&worker, &db, &["WRITE"], "offsets were lost or reset").await;
 }
 
-async fn production(kind: Kind) -> Production {
+pub async fn production(kind: Kind) -> Production {
     let production = Production::start(kind, BIN).await;
     let rights = match kind {
         Kind::Postgres => "ALTER ROLE connector REPLICATION; CREATE PUBLICATION bins FOR TABLE bin",
@@ -118,7 +118,7 @@ async fn production(kind: Kind) -> Production {
     production
 }
 
-async fn publish_from(worker: &Worker, production: &Production, url: String) {
+pub async fn publish_from(worker: &Worker, production: &Production, url: String) {
     let mut config = json!({"connection.url": url, "capture.method": "log"});
     if production.kind == Kind::Postgres {
         config["log.publication.name"] = "bins".into();
@@ -150,28 +150,6 @@ async fn a_new_binlog_file_is_no_gap_and_a_purged_one_is() {
     };
     until("the older files to go", purge, |count| *count == 1).await;
     assert_gap(&worker, db, &["WRITE"], "deleted or reset the binlog").await;
-}
-
-on_databases!(a_failover_is_a_gap_and_the_source_goes_on: postgres Postgres, mysql MySql);
-async fn a_failover_is_a_gap_and_the_source_goes_on(kind: Kind) {
-    let (worker, mut production, target) = (Worker::start().await, production(kind).await, Db::new(kind, BIN).await);
-    production.dba.run("INSERT INTO bin VALUES ('A1', 1), ('B2', 2)").await;
-    let standby = production.standby().await;
-    let (first, second) = (production.server().address(), standby.server().address());
-    publish_from(&worker, &production, production.connector_url().replace(&first, &format!("{first},{second}"))).await;
-    worker.subscribe(&target, "bin", json!({})).await;
-    worker.stop_connector("out").await;
-    production.dba.run("DELETE FROM bin WHERE code = 'A1'; UPDATE bin SET qty = 5").await;
-    production.until_replicated_to(&standby).await;
-    production.fail_over_to(standby).await;
-    worker.tell("PUT", "out", "/resume").await;
-    worker.until_gap("out", "another server").await;
-    production.dba.run("INSERT INTO bin VALUES ('C3', 3)").await;
-    // The GTIDs find the place on a replica. This standby has no copy of the slot, so the delete is missed.
-    let expected: &[&str] = if kind == Kind::MySql { &["B2|5", "C3|3"] } else { &["A1|1", "B2|5", "C3|3"] };
-    target.until_rows(BINS, expected).await;
-    repair(&worker).await;
-    target.until_same_as(&production.dba, BINS).await;
 }
 
 #[tokio::test]

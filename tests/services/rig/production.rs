@@ -2,6 +2,7 @@
 //! connector has exactly the documented rights, and the application is a plain account.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use tempfile::TempDir;
 
@@ -151,6 +152,39 @@ impl Production {
         let mark = unique_name();
         self.dba.run(&format!("INSERT INTO heartbeat VALUES ('{mark}')")).await;
         standby.dba.until_rows(&format!("SELECT mark FROM heartbeat WHERE mark = '{mark}'"), &[&mark]).await;
+    }
+
+    /// Gives a PostgreSQL standby a copy of a slot as it is now. Before version 17, that takes a copy of the slot's file.
+    pub async fn copy_slot_to(&self, standby: &mut Self, slot: &str) {
+        self.dba.run("CHECKPOINT").await;
+        self.until_replicated_to(standby).await;
+        if self.dba.number("SHOW server_version_num").await < 170_000 {
+            let [from, to] = [self, standby].map(|one| one.server().data().join("pg_replslot"));
+            standby.server().stop();
+            assert!(Command::new("cp").arg("-a").arg(from.join(slot)).arg(to).status().unwrap().success());
+            standby.server().resume_async().await;
+            return standby.reconnect().await;
+        }
+        let (link, port) = (format!("standby_{}", standby.server().port()), self.server().port());
+        self.dba.run(&format!("SELECT pg_create_physical_replication_slot('{link}')")).await;
+        for setting in [
+            format!("primary_conninfo = 'host=127.0.0.1 port={port} user=app dbname={DATABASE}'"),
+            format!("primary_slot_name = '{link}'"),
+            "hot_standby_feedback = on".to_owned(),
+        ] {
+            standby.dba.run(&format!("ALTER SYSTEM SET {setting}")).await;
+        }
+        standby.dba.run("SELECT pg_reload_conf()").await;
+        self.dba
+            .until_rows(&format!("SELECT active FROM pg_replication_slots WHERE slot_name = '{link}'"), &["t"])
+            .await;
+        // The standby keeps no copy until the slot has passed the last transaction.
+        let synchronize = async || {
+            self.dba.run("SELECT pg_log_standby_snapshot()").await;
+            standby.dba.run("SELECT pg_sync_replication_slots()").await;
+            standby.dba.rows("SELECT slot_name FROM pg_replication_slots").await
+        };
+        until("the slot's copy", synchronize, |slots| slots == &[slot]).await;
     }
 
     /// This standby receives nothing more.

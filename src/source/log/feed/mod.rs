@@ -35,6 +35,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_INTERVAL: Duration = Duration::from_secs(15);
 /// A read ends after this long, even if its batch has room.
 const MAX_READ_TIME: Duration = Duration::from_millis(500);
+/// Warnings that concern the whole log are kept under a name that no table has.
+const ALL_TABLES: &str = "";
 
 /// A batch on its way to Kafka.
 struct Sent {
@@ -125,7 +127,7 @@ impl LogFeed {
         Ok(())
     }
 
-    /// Looks for changed tables, takes up what operators have stored, and notes where the log ends.
+    /// Looks for changed tables, takes up what operators have stored, and notes where the log ends and what holds it back.
     async fn look_around(&mut self) -> Result<()> {
         let was_reopening = self.reopening.is_some();
         self.check_catalog().await?;
@@ -137,6 +139,7 @@ impl LogFeed {
             let now = self.session.now().await?;
             self.sample = Some((self.log.end(&mut self.session).await?, now));
         }
+        self.context.report.warn_of_table(ALL_TABLES, self.log.obstacles(&mut self.session).await?);
         self.show_gaps()
     }
 

@@ -14,10 +14,11 @@ use crate::sql::databases::mysql::catalog::{BY_TABLE, about, is_mariadb, trigger
 use crate::sql::databases::mysql::processes::processes;
 use crate::sql::{ColumnIdentity, PartitionIdentity, Session, TableIdentity, TableName};
 
-/// Returns the server's id, in which the servers of one replication topology must differ.
+/// Gives the server's id, in which the servers of one replication topology must differ.
+pub const OF_SERVER: &str = "SELECT CAST(/*M! @@server_id */ /*!50700 @@server_uuid */ AS CHAR)";
+
 pub async fn of_server(session: &mut Session) -> Result<String> {
-    let query = if is_mariadb(session).await? { "SELECT CAST(@@server_id AS CHAR)" } else { "SELECT @@server_uuid" };
-    Ok(session.query_value(session.sql(query)).await?.into_text())
+    Ok(session.query_value(session.sql(OF_SERVER)).await?.into_text())
 }
 
 /// InnoDB spells a name as a file's: most symbols as `@` and four hex digits, and accented, Greek and Cyrillic letters as

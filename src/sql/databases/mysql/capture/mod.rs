@@ -1,6 +1,6 @@
 //! Captures the changes to MySQL tables with triggers.
 
-mod identity;
+pub mod identity;
 mod trigger;
 
 use async_trait::async_trait;

@@ -39,6 +39,11 @@ impl Binlog {
     }
 
     async fn still_has(&self, session: &mut Session, spec: &LogSpec, token: &Token, offset: u64) -> Result<bool> {
+        if token.needs_gtids(offset) && self.find(spec, token, None).await?.is_none() {
+            return Ok(false);
+        } else if offset == 0 {
+            return Ok(true);
+        }
         let has_file =
             place::file_ends(session).await?.iter().any(|end| file_of(*end) == file_of(offset) && offset <= *end);
         Ok(has_file && self.find(spec, token, Some(offset)).await?.is_some_and(|(_, found)| found == *token))
@@ -93,27 +98,25 @@ impl LogCapture for Binlog {
             let token = Token::of(stored)?;
             if token.server != present.server {
                 gap = Some("its database is on another server than before, as after a failover or a restore");
-                let moved = Token { server: present.server.clone(), ..token };
+                let moved = Token { server: present.server.clone(), mixed_until: Some(end), ..token };
                 if !moved.gtids.text().is_empty()
                     && let Some((_, found)) = self.find(spec, &moved, None).await?
                 {
-                    return Ok(LogStart { position: found.at(0), gap });
+                    return Ok(LogStart::new(found.at(0), gap));
                 }
-            } else if stored.offset == 0 && self.find(spec, &token, None).await?.is_some()
-                || stored.offset > 0 && self.still_has(session, spec, &token, stored.offset).await?
-            {
-                return Ok(LogStart { position: stored.clone(), gap });
+            } else if self.still_has(session, spec, &token, stored.offset).await? {
+                return Ok(LogStart::new(stored.clone(), gap));
             } else {
                 gap = Some("the server has deleted or reset the binlog that had yet to be published");
             }
         }
         let found = self.find(spec, &present, Some(end)).await?;
         let (_, token) = found.ok_or_else(|| Fault::Outdated.error("the server's binlog has just been reset"))?;
-        Ok(LogStart { position: token.at(end), gap })
+        Ok(LogStart::new(token.at(end), gap))
     }
 
     /// On MySQL the GTIDs are used, since the other reader's place may lie just after its transaction's GTID.
-    async fn take_over(&self, session: &mut Session, spec: &LogSpec, from: &ForeignPosition) -> Result<LogPosition> {
+    async fn take_over(&self, session: &mut Session, spec: &LogSpec, from: &ForeignPosition) -> Result<LogStart> {
         let unusable = || {
             Error::setup(
                 "the offsets cannot be used, because the server's binlog does not have that place; reset them to start with a snapshot",
@@ -121,10 +124,15 @@ impl LogCapture for Binlog {
         };
         let ForeignPosition::File { name, place, gtids } = from else { return Err(unusable()) };
         let (base, offset) = place::parse(name, *place).ok_or_else(unusable)?;
-        let token = place::token_at(session, base.to_owned(), offset, gtids.clone()).await?;
+        let mut token = place::token_at(session, base.to_owned(), offset, gtids.clone()).await?;
         let offset = Some(offset).filter(|_| token.gtids.sources().is_empty());
+        token.mixed_until = offset.is_none().then_some(self.end(session).await?);
         let (_, found) = self.find(spec, &token, offset).await?.ok_or_else(unusable)?;
-        Ok(found.at(offset.unwrap_or(0)))
+        Ok(LogStart::new(found.at(offset.unwrap_or(0)), None))
+    }
+
+    async fn is_on_server(&self, session: &mut Session, position: &LogPosition) -> Result<bool> {
+        Ok(Token::of(position)?.server == session.dialect.identify_server(session).await?)
     }
 
     async fn details(&self, session: &mut Session, table: &TableName) -> Result<TableDetails> {
@@ -150,7 +158,6 @@ impl LogCapture for Binlog {
         Ok(session.query_value(session.sql(query)).await?.into_text())
     }
 
-    /// An offset of 0 stands for the place that the position's GTIDs name.
     async fn read(
         &self,
         session: &mut Session,
@@ -171,7 +178,8 @@ impl LogCapture for Binlog {
         let entry =
             |row: &Vec<Value>| Some((place::number(row.first()?)? as u16, Charset::named(row.get(1)?.as_str()?)));
         let map_reader = MapReader { is_mariadb, charsets: collations.iter().filter_map(entry).collect() };
-        let (token, offset) = (Token::of(&from)?, Some(from.offset).filter(|offset| *offset > 0));
+        let token = Token::of(&from)?;
+        let offset = Some(from.offset).filter(|offset| !token.needs_gtids(*offset));
         let dump = within(MAX_SEARCH_TIME, dump(&self.0, spec.names.server_id, &token, offset)).await?;
         let sink_offsets = session.own_table(&TableRef::bare(OFFSETS_TABLE)).name.text;
         Ok(Box::new(BinlogReader::new(dump, map_reader, spec.tables.clone(), sink_offsets, from, timeout)?))

@@ -16,6 +16,7 @@ use super::place::{self, Token, place_of};
 use crate::connector::{Error, Fault, Result};
 use crate::sql::ConnectionPurpose;
 use crate::sql::connection::tls::{self, TlsFiles};
+use crate::sql::databases::mysql::capture::identity;
 use crate::sql::databases::mysql::driver::server_error;
 use crate::sql::databases::mysql::endpoint::MySqlEndpoint;
 use crate::sql::databases::mysql::settings::TAKES_WRITES;
@@ -53,6 +54,11 @@ pub async fn dump(endpoint: &MySqlEndpoint, server_id: u32, token: &Token, offse
     let connect = |host, port| connect_to(endpoint, host, port);
     let mut connection =
         endpoint.url.first_to_take_writes(ConnectionPurpose::Capture, "the server is read-only", connect).await?;
+    if connection.query_first(identity::OF_SERVER).await.map_err(classify)?.as_ref() != Some(&token.server) {
+        return Err(
+            Fault::Unavailable.error("the replication connection has reached another server than the source's session")
+        );
+    }
     // A heartbeat each second shows that the link is alive. MariaDB sends its GTIDs only to a replica that knows them.
     let settings = "SET @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000, \
                     @mariadb_slave_capability = 4, net_write_timeout = 600";

@@ -23,6 +23,10 @@ pub struct Token {
     pub begun: u32,
     /// The transactions before the position, by which another server of the topology finds the same place.
     pub gtids: Gtids,
+    /// Up to this offset, the binlog may have transactions that were published from another server or by another reader.
+    /// Only the GTIDs tell which, so they are what the server is asked by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mixed_until: Option<u64>,
     /// The XA transactions that are prepared, by the text of their ids, with the followed tables that they have written.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub prepared: BTreeMap<String, Vec<String>>,
@@ -36,6 +40,11 @@ impl Token {
 
     pub fn at(&self, offset: u64) -> LogPosition {
         LogPosition { offset, passed: 0, token: serde_json::to_string(self).unwrap_or_default().into() }
+    }
+
+    /// Whether a reader at `offset` must go on by its GTIDs. Offset 0 stands for whichever place those name.
+    pub fn needs_gtids(&self, offset: u64) -> bool {
+        offset == 0 || self.mixed_until.is_some_and(|until| offset < until)
     }
 
     pub fn file_name(&self, offset: u64) -> String {

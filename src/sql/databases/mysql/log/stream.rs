@@ -127,7 +127,9 @@ impl BinlogReader {
     fn read(&mut self, owned: Event) -> Result<()> {
         let (event, header, start) = (&owned, owned.header(), self.offset);
         let number = header.event_type_raw();
-        if kind::HEARTBEATS.contains(&number) {
+        // Only a heartbeat says how far MySQL has passed over the transactions that our GTIDs have.
+        let tells_of_skipping = self.token.needs_gtids(start) && u64::from(header.log_pos()) > place_of(start);
+        if kind::HEARTBEATS.contains(&number) && !tells_of_skipping {
             return Ok(());
         }
         // An event's end has only 32 bits, though one large transaction can make a file longer than that.

@@ -11,10 +11,11 @@ use crate::sql::{Session, TableIdentity, TableName};
 
 /// Identifies the cluster, its timeline, which a promotion or a point-in-time restore changes, and the database within
 /// it.
+pub const OF_SERVER: &str = "SELECT concat_ws('/', system_identifier, left(pg_walfile_name(pg_current_wal_lsn()), 8), oid) \
+                             FROM pg_control_system(), pg_database WHERE datname = current_database()";
+
 pub async fn of_server(session: &mut Session) -> Result<String> {
-    let query = "SELECT concat_ws('/', system_identifier, left(pg_walfile_name(pg_current_wal_lsn()), 8), oid) \
-                 FROM pg_control_system(), pg_database WHERE datname = current_database()";
-    Ok(session.query_value(session.sql(query)).await?.into_text())
+    Ok(session.query_value(session.sql(OF_SERVER)).await?.into_text())
 }
 
 /// A crash empties an unlogged table, and resets the statistics. If only one session has crashed, the server's start time stays.

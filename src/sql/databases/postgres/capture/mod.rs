@@ -1,7 +1,7 @@
 //! Captures the changes to PostgreSQL tables with triggers.
 
 mod facts;
-mod identity;
+pub mod identity;
 mod publishing_table;
 mod staging_columns;
 mod trigger;

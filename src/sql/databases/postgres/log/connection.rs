@@ -1,5 +1,7 @@
 //! Opens a replication connection, which the usual driver cannot do, and exchanges its messages.
 
+use std::time::Duration;
+
 use bytes::{Buf, Bytes, BytesMut};
 use fallible_iterator::FallibleIterator;
 use postgres_protocol::authentication::md5_hash;
@@ -12,10 +14,15 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio_native_tls::native_tls::{self, Certificate, Identity};
 
 use crate::connector::{Error, Fault, Result};
+use crate::sql::ConnectionPurpose;
+use crate::sql::connection::deadline::within;
 use crate::sql::connection::tls::{self, TlsFiles};
+use crate::sql::databases::postgres::capture::identity;
 use crate::sql::databases::postgres::driver::server_error;
+use crate::sql::databases::postgres::endpoint::PostgresEndpoint;
 
 const READ_BYTES: usize = 128 << 10;
+const MAX_COMMAND_TIME: Duration = Duration::from_secs(60);
 const COPY_BOTH_RESPONSE: u8 = b'W';
 
 trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -32,18 +39,33 @@ fn link_failure(error: impl std::fmt::Display) -> Error {
 }
 
 impl ReplicationConnection {
-    /// Logs in to the one server that `options` name. `parameters` are the session's settings.
-    pub async fn open(
-        options: &PgConnectOptions,
-        password: &str,
-        tls_files: &TlsFiles,
-        parameters: &[(&str, &str)],
-    ) -> Result<Self> {
-        let mut connection = Self { socket: open_socket(options, tls_files).await?, received: BytesMut::new() };
-        let user = options.get_username();
+    /// Logs in to the primary, and fails unless that has the identity `server`. `parameters` are the session's settings.
+    pub async fn open(endpoint: &PostgresEndpoint, server: &str, parameters: &[(&str, &str)]) -> Result<Self> {
+        let (_, options) = endpoint.choose_host(ConnectionPurpose::Capture).await?;
+        let socket = open_socket(&options, &endpoint.tls_files).await?;
+        let (mut connection, user) = (Self { socket, received: BytesMut::new() }, options.get_username());
         let login = [("user", user), ("database", options.get_database().unwrap_or(user)), ("replication", "database")];
         connection.send(|out| frontend::startup_message(login.iter().chain(parameters).copied(), out)).await?;
-        connection.log_in(user, password.as_bytes()).await.map(|()| connection)
+        connection.log_in(user, endpoint.url.password.as_deref().unwrap_or_default().as_bytes()).await?;
+        if connection.ask(identity::OF_SERVER).await? != server {
+            return Err(link_failure("it has reached another server than the source's session"));
+        }
+        Ok(connection)
+    }
+
+    /// Runs one command of the replication protocol on a connection of its own, and returns the last value of its result.
+    pub async fn ask_once(endpoint: &PostgresEndpoint, server: &str, command: &str) -> Result<String> {
+        let run = async {
+            let mut connection = Self::open(endpoint, server, &[]).await?;
+            let answer = connection.ask(command).await?;
+            // Without a goodbye, the server would log a lost connection.
+            let goodbye = |out: &mut BytesMut| {
+                frontend::terminate(out);
+                Ok(())
+            };
+            connection.send(goodbye).await.map(|()| answer)
+        };
+        within(MAX_COMMAND_TIME, run).await
     }
 
     async fn log_in(&mut self, user: &str, password: &[u8]) -> Result<()> {
@@ -71,6 +93,22 @@ impl ReplicationConnection {
                 Message::AuthenticationSaslFinal(body) => scram.finish(body.data()).map_err(link_failure)?,
                 Message::ReadyForQuery(_) => return Ok(()),
                 _ => {}
+            }
+        }
+    }
+
+    async fn ask(&mut self, command: &str) -> Result<String> {
+        self.send(|out| frontend::query(command, out)).await?;
+        let mut answer = String::new();
+        loop {
+            match self.parse()? {
+                Some(Message::DataRow(row)) => {
+                    let range = row.ranges().last().map_err(link_failure)?.flatten().unwrap_or_default();
+                    answer = String::from_utf8_lossy(&row.buffer()[range]).into_owned();
+                }
+                Some(Message::ReadyForQuery(_)) => return Ok(answer),
+                Some(_) => {}
+                None => self.receive().await?,
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod details;
+mod failover;
 mod problems;
 mod publication;
 mod relations;

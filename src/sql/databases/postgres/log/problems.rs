@@ -31,6 +31,20 @@ pub async fn of_table(
     Ok(of_columns.into_iter().chain(of_replica_identity(session, followed).await?).collect())
 }
 
+/// From version 17, a failover slot gets nothing that the standbys in `synchronized_standby_slots` lack.
+pub async fn absent_standbys(session: &mut Session) -> Result<Vec<String>> {
+    let query = "SELECT name FROM regexp_split_to_table(lower(current_setting('synchronized_standby_slots', true)), '[\", ]+') AS name
+        WHERE name <> '' AND name NOT IN (SELECT slot_name FROM pg_replication_slots WHERE active AND slot_type = 'physical')";
+    let warning = |[name]: [Value; 1]| {
+        format!(
+            "the server sends no new changes, because no standby uses the slot {} in its synchronized_standby_slots; start that \
+             standby, or take the slot out of the setting",
+            name.into_text()
+        )
+    };
+    Ok(session.query_array(session.sql(query)).await?.into_iter().map(warning).collect())
+}
+
 /// Whether the setting `synchronous_standby_names` would take a connection of this name for a standby.
 fn is_synchronous(setting: &str, application: &str) -> bool {
     let mut names = setting.split([',', '(', ')']).map(|name| name.trim().trim_matches('"'));

@@ -17,6 +17,8 @@ pub struct Slot {
     pub retained_bytes: Option<u64>,
     /// Whether the server has given the slot up, and so no longer has the log that it needs.
     pub is_lost: bool,
+    /// Whether the server could copy it to its standbys, and does not.
+    pub lacks_failover: bool,
     /// Whether it decodes this database with `pgoutput`, and sends only what is committed.
     is_of_our_kind: bool,
     /// The process that is using it, with that one's `application_name`.
@@ -35,17 +37,19 @@ pub fn as_offset(value: &Value) -> Option<u64> {
 pub async fn find(session: &mut Session, name: &str) -> Result<Option<Slot>> {
     let mut sql = session.sql(
         "SELECT (confirmed_flush_lsn - '0/0')::int8, (pg_current_wal_lsn() - restart_lsn)::int8,
-            wal_status = 'lost' OR to_jsonb(s)->>'invalidation_reason' IS NOT NULL,
+            wal_status = 'lost' OR to_jsonb(s)->>'invalidation_reason' IS NOT NULL, to_jsonb(s)->>'failover' = 'false',
             plugin = 'pgoutput' AND database = current_database() AND NOT two_phase, active_pid, application_name
          FROM pg_replication_slots s LEFT JOIN pg_stat_activity ON pid = active_pid WHERE slot_name = ",
     );
-    let slot = |[confirmed, retained, is_lost, is_of_our_kind, process, application]: [Value; 6]| Slot {
-        confirmed: as_offset(&confirmed),
-        retained_bytes: as_offset(&retained),
-        is_lost: is_true(&is_lost),
-        is_of_our_kind: is_true(&is_of_our_kind),
-        reader: process.as_int().map(|process| (process, application.into_text())),
-    };
+    let slot =
+        |[confirmed, retained, is_lost, lacks_failover, is_of_our_kind, process, application]: [Value; 7]| Slot {
+            confirmed: as_offset(&confirmed),
+            retained_bytes: as_offset(&retained),
+            is_lost: is_true(&is_lost),
+            lacks_failover: is_true(&lacks_failover),
+            is_of_our_kind: is_true(&is_of_our_kind),
+            reader: process.as_int().map(|process| (process, application.into_text())),
+        };
     Ok(session.query_array(sql.bind(name).done()).await?.pop().map(slot))
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::connection::ReplicationConnection;
+use super::failover::{self, ANOTHER_SERVER, server_of};
 use super::publication::{self, Publication};
 use super::relations::Relations;
 use super::slot::{self, as_offset};
@@ -16,13 +17,14 @@ use crate::record::Value;
 use crate::sql::capture::log::LogStart;
 use crate::sql::connection::deadline::within;
 use crate::sql::databases::postgres::Postgres;
+use crate::sql::databases::postgres::capture::identity;
 use crate::sql::databases::postgres::catalog::about;
 use crate::sql::databases::postgres::endpoint::PostgresEndpoint;
 use crate::sql::databases::postgres::format::literal::TEXT_FORM_SETTINGS;
 use crate::sql::dialect::{SqlSyntax, join};
 use crate::sql::{
-    ConnectionPurpose, FollowedTable, ForeignPosition, FoundSlot, LogCapture, LogNames, LogNaming, LogPosition,
-    LogSnapshot, LogSpec, LogStream, Session, TableDetails, TableIdentity, TableName,
+    FollowedTable, ForeignPosition, FoundSlot, LogCapture, LogNames, LogNaming, LogPosition, LogSnapshot, LogSpec,
+    LogStream, Session, TableDetails, TableIdentity, TableName,
 };
 
 /// The log of the server at one URL.
@@ -57,6 +59,10 @@ impl LogCapture for WriteAheadLog {
         Ok(Vec::from_iter((!["UTF8", "LATIN1"].contains(&encoding.as_str())).then_some(warning)))
     }
 
+    async fn obstacles(&self, session: &mut Session) -> Result<Vec<String>> {
+        problems::absent_standbys(session).await
+    }
+
     async fn setup_sql(&self, session: &mut Session, spec: &LogSpec) -> Result<Vec<String>> {
         let publications = publication::of(session, &spec.names).await?;
         let mut statements = match publications.is_empty() {
@@ -87,7 +93,7 @@ impl LogCapture for WriteAheadLog {
         let found = slot::take(session, names).await?;
         // A token has the server, the slot and the publications. It says nothing about a slot of another name.
         let token: Vec<&str> = stored.iter().flat_map(|position| position.token.split(' ')).collect();
-        let (old_server, old_ids) = (token.first(), token.get(2).filter(|_| token[1] == names.slot));
+        let old_ids = token.get(2).filter(|_| token[1] == names.slot);
         if found.is_some() && publications.is_empty() && old_ids.is_none() {
             return Err(Error::setup(format!(
                 "the replication slot {} exists, but the publication {} does not; set log.publication.name to the one that \
@@ -101,6 +107,9 @@ impl LogCapture for WriteAheadLog {
             found.as_ref().filter(|slot| !slot.is_lost && !has_other_publications).and_then(|slot| slot.confirmed);
         if found.is_some() && usable.is_none() {
             slot::remove(session, &names.slot).await?;
+        } else if found.is_some_and(|slot| slot.lacks_failover) {
+            let change = format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", Postgres.quote(&names.slot));
+            ReplicationConnection::ask_once(&self.0, &server, &change).await?;
         }
         if publications.is_empty() {
             let statements = publication::creation(session, names, true).await?;
@@ -115,9 +124,11 @@ impl LogCapture for WriteAheadLog {
 
         let token = format!("{server} {} {}", names.slot, ids_of(&publications)).into();
         let from_slot = LogPosition { offset: confirmed, passed: 0, token };
-        let Some(stored) = stored else { return Ok(LogStart { position: from_slot, gap: None }) };
-        let gap = if old_server.is_some_and(|old| *old != server) || stored.offset > self.mark(session).await? {
-            "its database is on another server or timeline than before, as after a failover, a restore or an upgrade"
+        let Some(stored) = stored else { return Ok(LogStart::new(from_slot, None)) };
+        let gap = if server_of(stored) != server {
+            return failover::go_on_after(&self.0, &names.slot, from_slot, stored).await;
+        } else if stored.offset > self.mark(session).await? {
+            ANOTHER_SERVER
         } else if old_ids.is_none() {
             "it is read from another replication slot than before"
         } else if has_other_publications {
@@ -127,9 +138,9 @@ impl LogCapture for WriteAheadLog {
         } else if confirmed > stored.offset {
             "its replication slot was made anew, or somebody else has read from it"
         } else {
-            return Ok(LogStart { position: LogPosition { token: from_slot.token, ..stored.clone() }, gap: None });
+            return failover::go_on(&self.0, &from_slot, stored.clone()).await;
         };
-        Ok(LogStart { position: from_slot, gap: Some(gap) })
+        Ok(LogStart::new(from_slot, Some(gap)))
     }
 
     async fn follow_tables(&self, session: &mut Session, spec: &LogSpec, position: &LogPosition) -> Result<()> {
@@ -142,12 +153,13 @@ impl LogCapture for WriteAheadLog {
     }
 
     /// The slot may be ahead of the other reader's offsets, which that reader confirms only once they are stored.
-    async fn take_over(&self, session: &mut Session, spec: &LogSpec, from: &ForeignPosition) -> Result<LogPosition> {
+    async fn take_over(&self, session: &mut Session, spec: &LogSpec, from: &ForeignPosition) -> Result<LogStart> {
         let has_slot = slot::find(session, &spec.names.slot).await?.is_some_and(|slot| !slot.is_lost);
         match *from {
             ForeignPosition::Sequence(offset) if has_slot && offset <= self.mark(session).await? => {
                 let start = self.install(session, spec, None).await?.position;
-                Ok(LogPosition { offset: offset.max(start.offset), ..start })
+                failover::go_on(&self.0, &start, LogPosition { offset: offset.max(start.offset), ..start.clone() })
+                    .await
             }
             _ => Err(Error::setup(format!(
                 "the offsets cannot be used, because the slot {} is missing or lost, or they are another server's; reset them \
@@ -155,6 +167,10 @@ impl LogCapture for WriteAheadLog {
                 spec.names.slot
             ))),
         }
+    }
+
+    async fn is_on_server(&self, session: &mut Session, position: &LogPosition) -> Result<bool> {
+        Ok(server_of(position) == identity::of_server(session).await?)
     }
 
     async fn tables(&self, session: &mut Session, by_partition: bool, publication: &str) -> Result<Vec<TableName>> {
@@ -233,14 +249,12 @@ impl LogCapture for WriteAheadLog {
         let text_forms = TEXT_FORM_SETTINGS.iter().filter_map(|setting| setting.split_once(" = "));
         parameters.extend(text_forms.map(|(name, value)| (name, value.trim_matches('\''))));
         let open = async {
-            let (_, primary) = self.0.choose_host(ConnectionPurpose::Capture).await?;
-            let password = self.0.url.password.as_deref().unwrap_or_default();
-            let mut connection =
-                ReplicationConnection::open(&primary, password, &self.0.tls_files, &parameters).await?;
+            let mut connection = ReplicationConnection::open(&self.0, server_of(&from), &parameters).await?;
             connection.start(&command).await.map(|()| connection)
         };
         let relations = Relations::of(session, spec).await?;
-        Ok(Box::new(SlotStream::new(within(timeout, open).await?, relations, from, patience)))
+        let connection = within(timeout, open).await?;
+        Ok(Box::new(SlotStream::new(connection, relations, from, patience)))
     }
 
     async fn end(&self, session: &mut Session) -> Result<u64> {

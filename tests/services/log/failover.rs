@@ -1,0 +1,169 @@
+//! A source that reads the log goes on from a promoted standby, and repeats no more than it must.
+
+use serde_json::{Value, json};
+
+use super::continuity::{production, publish_from, repair, slot_of};
+use crate::rig::{BIN, BINS, Db, Kind, Production, Worker, until};
+
+/// It has no key, so no backfill repeats its rows, or hides that one is missing.
+const NOTE: &str = "CREATE TABLE note (n int)";
+const PAD_LOG: &str = "SELECT pg_logical_emit_message(true, 'padding', repeat('x', 1000000))";
+
+on_databases!(a_failover_is_a_gap_and_the_source_goes_on: postgres Postgres, mysql MySql);
+async fn a_failover_is_a_gap_and_the_source_goes_on(kind: Kind) {
+    let (worker, mut production, target) = (Worker::start().await, production(kind).await, Db::new(kind, BIN).await);
+    production.dba.run("INSERT INTO bin VALUES ('A1', 1), ('B2', 2)").await;
+    let standby = production.standby().await;
+    let (first, second) = (production.server().address(), standby.server().address());
+    publish_from(&worker, &production, production.connector_url().replace(&first, &format!("{first},{second}"))).await;
+    worker.subscribe(&target, "bin", json!({})).await;
+    worker.stop_connector("out").await;
+    production.dba.run("DELETE FROM bin WHERE code = 'A1'; UPDATE bin SET qty = 5").await;
+    production.until_replicated_to(&standby).await;
+    production.fail_over_to(standby).await;
+    worker.tell("PUT", "out", "/resume").await;
+    worker.until_gap("out", "another server").await;
+    production.dba.run("INSERT INTO bin VALUES ('C3', 3)").await;
+    // The GTIDs find the place on a replica. This standby has no copy of the slot, so the delete is missed.
+    let expected: &[&str] = if kind == Kind::MySql { &["B2|5", "C3|3"] } else { &["A1|1", "B2|5", "C3|3"] };
+    target.until_rows(BINS, expected).await;
+    repair(&worker).await;
+    target.until_same_as(&production.dba, BINS).await;
+}
+
+/// Publishes `bin` and `note` from a primary. Its standbys have a copy of the slot as it was at the start.
+async fn with_standbys<const N: usize>(kind: Kind) -> (Worker, Production, [Production; N]) {
+    let (worker, production) = (Worker::start().await, Production::start(kind, &format!("{BIN}; {NOTE}")).await);
+    production.let_connector_read_log().await;
+    let (mut standbys, mut hosts) = (Vec::new(), vec![production.server().address()]);
+    for place in 0..N {
+        standbys.push(production.standby().await);
+        hosts.push(standbys[place].server().address());
+    }
+    let url = production.connector_url().replace(&hosts[0], &hosts.join(","));
+    worker.publish(&production.dba, "bin, note", json!({"connection.url": url, "capture.method": "log"})).await;
+    for standby in standbys.iter_mut().filter(|_| kind == Kind::Postgres) {
+        production.copy_slot_to(standby, &slot_of(&worker).await).await;
+    }
+    (worker, production, standbys.try_into().ok().unwrap())
+}
+
+/// Writes a note, and returns all that have been published once that one has.
+async fn publish_note(worker: &Worker, db: &Db, note: i64) -> Vec<i64> {
+    db.run(&format!("INSERT INTO note VALUES ({note})")).await;
+    let notes = async || {
+        let records = worker.topic("note").read().await;
+        let mut notes = Vec::from_iter(records.iter().map(|seen| seen.value["n"].as_i64().unwrap()));
+        notes.sort_unstable();
+        notes
+    };
+    until("the note", notes, |notes| notes.contains(&note)).await
+}
+
+on_databases!(nothing_is_repeated_after_a_failover_or_the_next_restart: postgres Postgres, mysql MySql);
+async fn nothing_is_repeated_after_a_failover_or_the_next_restart(kind: Kind) {
+    let (worker, mut production, [standby]) = with_standbys(kind).await;
+    production.dba.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    production.until_replicated_to(&standby).await;
+    publish_note(&worker, &production.dba, 1).await;
+    standby.dba.until_rows("SELECT n FROM note", &["1"]).await;
+    production.fail_over_to(standby).await;
+    worker.until_gap("out", "another server").await;
+    // The backfill must not wait for a write.
+    worker.topic("bin").until_count(2).await;
+    assert_eq!(worker.warnings("out").await.contains("former primary"), kind == Kind::Postgres);
+    worker.stop_connector("out").await;
+    worker.tell("PUT", "out", "/resume").await;
+    assert_eq!(publish_note(&worker, &production.dba, 2).await, [1, 2]);
+}
+
+/// Publishes the notes 1 and 2, stops the source, and fails over to a standby that lacks the second. The new log ends
+/// before the source's position.
+async fn after_a_failover_that_loses_a_note(kind: Kind) -> (Worker, Production) {
+    let (worker, mut production, [standby]) = with_standbys(kind).await;
+    publish_note(&worker, &production.dba, 1).await;
+    production.until_replicated_to(&standby).await;
+    standby.stop_following().await;
+    production.dba.run(if kind == Kind::Postgres { PAD_LOG } else { "FLUSH BINARY LOGS; FLUSH BINARY LOGS" }).await;
+    publish_note(&worker, &production.dba, 2).await;
+    worker.stop_connector("out").await;
+    production.fail_over_to(standby).await;
+    (worker, production)
+}
+
+#[tokio::test]
+async fn a_position_beyond_the_standby_s_log_goes_back_to_where_the_logs_part() {
+    let (worker, production) = after_a_failover_that_loses_a_note(Kind::Postgres).await;
+    production.dba.run("INSERT INTO note VALUES (3)").await;
+    production.dba.run(&format!("{PAD_LOG}; {PAD_LOG}")).await;
+    worker.tell("PUT", "out", "/resume").await;
+    assert_eq!(publish_note(&worker, &production.dba, 4).await, [1, 2, 3, 4]);
+}
+
+on_databases!(a_purge_does_not_trust_another_server_s_position: postgres Postgres, mysql MySql);
+async fn a_purge_does_not_trust_another_server_s_position(kind: Kind) {
+    let (worker, production) = after_a_failover_that_loses_a_note(kind).await;
+    production.dba.run("INSERT INTO note VALUES (3)").await;
+    let (code, reply) = worker.call("DELETE", &worker.path("out", "?purge=true"), Value::Null).await;
+    assert!(code >= 400 && reply.to_string().contains("another server"), "{code} {reply}");
+    let grow = if kind == Kind::Postgres { PAD_LOG } else { "FLUSH BINARY LOGS" };
+    production.dba.run(&[grow; 3].join("; ")).await;
+    assert_eq!(worker.get(&worker.path("out", "/lag")).await["log"]["behind_bytes"], Value::Null);
+}
+
+on_databases!(a_change_to_triggers_after_a_failover_is_a_gap: postgres Postgres, mysql MySql);
+async fn a_change_to_triggers_after_a_failover_is_a_gap(kind: Kind) {
+    let (worker, production) = after_a_failover_that_loses_a_note(kind).await;
+    production.dba.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    worker.change("out", json!({"capture.method": "triggers"})).await;
+    worker.tell("PUT", "out", "/resume").await;
+    worker.until_gap("out", "another server").await;
+    worker.topic("bin").until_count(1).await;
+}
+
+#[tokio::test]
+async fn a_second_standby_that_takes_the_same_timeline_is_a_gap() {
+    let (worker, mut production, [first, second]) = with_standbys(Kind::Postgres).await;
+    production.fail_over_to(first).await;
+    production.dba.run(PAD_LOG).await;
+    publish_note(&worker, &production.dba, 1).await;
+    worker.stop_connector("out").await;
+    production.fail_over_to(second).await;
+    production.dba.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    production.dba.run(&format!("{PAD_LOG}; {PAD_LOG}")).await;
+    worker.tell("PUT", "out", "/resume").await;
+    worker.until_gap("out", "another standby").await;
+    worker.topic("bin").until_count(1).await;
+}
+
+#[tokio::test]
+#[ignore = "not run: it needs PostgreSQL 17 or later in ROWFERRY_POSTGRES_BIN"]
+async fn a_slot_that_others_have_made_becomes_a_failover_slot() {
+    let (worker, production) = (Worker::start().await, production(Kind::Postgres).await);
+    production.dba.run("SELECT pg_create_logical_replication_slot('theirs', 'pgoutput')").await;
+    let config = json!({"capture.method": "log", "log.publication.name": "bins", "slot.name": "theirs",
+        "connection.url": production.connector_url()});
+    worker.publish(&production.dba, "bin", config).await;
+    assert_eq!(production.dba.rows("SELECT failover FROM pg_replication_slots").await, ["t"]);
+}
+
+#[tokio::test]
+#[ignore = "not run: it needs PostgreSQL 17 or later in ROWFERRY_POSTGRES_BIN"]
+async fn a_missing_standby_that_holds_the_log_back_is_named() {
+    let (worker, production, []) = with_standbys(Kind::Postgres).await;
+    let (db, setting) = (&production.dba, "synchronized_standby_slots");
+    db.run("SELECT pg_create_physical_replication_slot('absent')").await;
+    db.run(&format!("ALTER SYSTEM SET {setting} = 'absent'")).await;
+    db.run("SELECT pg_reload_conf()").await;
+    until("the warning", async || worker.warnings("out").await, |text| text.contains(setting)).await;
+    db.run("INSERT INTO note VALUES (1)").await;
+    worker.stop_connector("out").await;
+    let (code, reply) = worker.call("DELETE", &worker.path("out", "?purge=true"), Value::Null).await;
+    assert!(code >= 400 && reply.to_string().contains(setting), "{code} {reply}");
+    worker.tell("PUT", "out", "/resume").await;
+    until("the warning", async || worker.warnings("out").await, |text| text.contains(setting)).await;
+    db.run(&format!("ALTER SYSTEM RESET {setting}")).await;
+    db.run("SELECT pg_reload_conf()").await;
+    assert_eq!(publish_note(&worker, db, 2).await, [1, 2]);
+    until("the warning to go", async || worker.warnings("out").await, |text| !text.contains(setting)).await;
+}
