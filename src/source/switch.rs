@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::log::entries::{Capture, Cut, Entries};
 use super::log::feed::LogFeed;
 use super::log::install::{self, Installed};
-use super::log::state::{StoredOffsets, TableState};
+use super::log::state::{Published, StoredOffsets, TableState};
 use super::table::backfill_progress::{BackfillOrder, BackfillProgress};
 use super::table::config::settings::CaptureMethod;
 use super::table::config::source_config::TableSourceConfig;
@@ -244,16 +244,21 @@ async fn leave_log(
             "a change to capture.method=triggers is under way; set that config again until it is done",
         ));
     }
+    // A cut can be compared only with a position in the same log. So after a gap the task first commits one, and starts again.
+    if !tables.is_empty() && !capture.is_leaving {
+        let mut session = config.database.connect(ConnectionPurpose::Capture).await?;
+        let installed = install::install(&mut session, config, context, offsets).await?;
+        if installed.gap.is_some() {
+            return read_log(session, installed, config, context, offsets).await.map(Some);
+        }
+        capture = installed.capture;
+    }
     if !tables.is_empty() {
         // Starting a feed installs the triggers. It publishes nothing unless it is read.
         drop(TriggerFeed::start(config, context, offsets).await?);
     }
     if !std::mem::replace(&mut capture.is_leaving, true) {
         entries.put_capture(&capture).await?;
-    }
-    // The position may lie beyond the cuts only because it is in another log, so a gap is looked for before they are made.
-    if tables.iter().any(|captured| !matches!(entries.cut(&captured.table.name.to_string()), Ok(Some(_)))) {
-        resume_log(session, config, context, offsets, &tables).await?;
     }
     let mut last_cut = 0;
     for captured in &tables {
@@ -281,12 +286,17 @@ async fn leave_log(
         }
         last_cut = last_cut.max(cut.offset);
     }
-    if stored.published.as_ref().is_some_and(|published| published.position.offset < last_cut) {
+    if let Some(Published { position, .. }) = &stored.published
+        && (position.offset < last_cut || !log.is_on_server(session, position).await?)
+    {
         let mut session = config.database.connect(ConnectionPurpose::Capture).await?;
+        let installed = install::install(&mut session, config, context, offsets).await?;
         // After a gap the log may be another, in which the cuts mean nothing.
-        if let Some(installed) = resume_log(&mut session, config, context, offsets, &tables).await? {
-            let feed = LogFeed::start(session, installed, config, context, offsets).await?;
-            return Ok(Some(Box::new(FeedTask::new(feed, &config.settings, None))));
+        let Some(cause) = installed.gap else {
+            return read_log(session, installed, config, context, offsets).await.map(Some);
+        };
+        for captured in &tables {
+            entries.open_gap(&captured.table.name.to_string(), Gap::new(cause)).await?;
         }
     }
     let gaps = entries.gaps()?;
@@ -313,18 +323,13 @@ async fn leave_log(
     entries.clear().await.map(|()| None)
 }
 
-/// Returns the capture if the log goes on from the offsets, and otherwise opens a gap in each of `tables`.
-async fn resume_log(
-    session: &mut Session,
+async fn read_log(
+    session: Session,
+    installed: Installed,
     config: &TableSourceConfig,
     context: &TaskContext,
     offsets: &[SourceOffset],
-    tables: &[TriggerTable],
-) -> Result<Option<Installed>> {
-    let installed = install::install(session, config, context, offsets).await?;
-    let Some(cause) = installed.gap else { return Ok(Some(installed)) };
-    for captured in tables {
-        Entries(context).open_gap(&captured.table.name.to_string(), Gap::new(cause)).await?;
-    }
-    Ok(None)
+) -> Result<Box<dyn SourceTask>> {
+    let feed = LogFeed::start(session, installed, config, context, offsets).await?;
+    Ok(Box::new(FeedTask::new(feed, &config.settings, None)))
 }

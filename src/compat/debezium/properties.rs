@@ -78,7 +78,7 @@ const POSTGRES: PropertyRules = &[
     ("topic.naming.strategy", Only(&["io.debezium.schema.SchemaTopicNamingStrategy"], NO_JAVA)),
     ("database.server.id database.ApplicationName", Ignored("the slot names the connector to the server")),
     ("slot.max.retries slot.retry.delay.ms", RETRIED),
-    ("slot.failover", Ignored("the slot is made a failover slot wherever the server has them")),
+    ("slot.failover", Ignored("a new slot is a failover slot wherever the server has them")),
     ("slot.drop.on.stop", Ignored("the slot stays, and keeps the log, until the connector is deleted with --purge")),
     (
         "publication.autocreate.mode",

@@ -19,7 +19,7 @@ use crate::source::table::backfill_progress::BackfillOrder;
 use crate::source::table::capture::{TableCapture, TableCaptureStatus};
 use crate::source::table::config::source_config::TableSourceConfig;
 use crate::source::table::published_table::PublishedTable;
-use crate::sql::{ConnectionPurpose, LogCapture, LogEvent, LogNames, Right, Session};
+use crate::sql::{ConnectionPurpose, LogCapture, LogEvent, LogNames, LogPosition, Right, Session};
 
 /// How many keys one entry of a repair holds, so that it fits in a Kafka record.
 const KEYS_PER_REPAIR: usize = 200;
@@ -38,6 +38,16 @@ async fn stored(context: &TaskContext) -> Result<StoredOffsets> {
 fn of_present_capture(context: &TaskContext, offsets: &[SourceOffset]) -> Result<StoredOffsets> {
     let capture = Entries(context).capture()?;
     capture.map_or_else(|| Ok(StoredOffsets::default()), |capture| StoredOffsets::read(offsets, &capture.id))
+}
+
+/// Returns the published position, unless that is in another server's log.
+async fn position_here<'a>(
+    log: &dyn LogCapture,
+    session: &mut Session,
+    published: Option<&'a Published>,
+) -> Result<Option<&'a LogPosition>> {
+    let Some(Published { position, .. }) = published else { return Ok(None) };
+    Ok(log.is_on_server(session, position).await?.then_some(position))
 }
 
 fn gaps_of(gaps: &[(String, Gap)], table: &str) -> Vec<Gap> {
@@ -113,12 +123,9 @@ impl LogAdmin {
         if !log.is_on_server(session, &published.position).await? {
             return Err(Error::setup("the source's offsets are of another server, as after a failover"));
         }
-        if log
-            .backlog(session, &names, Some(&published.position), Duration::ZERO)
-            .await?
-            .behind_bytes
-            .is_none_or(|bytes| bytes == 0)
-        {
+        // A position that only GTIDs name has the offset 0, and no known backlog.
+        let behind = log.backlog(session, &names, Some(&published.position), Duration::ZERO).await?.behind_bytes;
+        if behind.map_or(published.position.offset > 0, |bytes| bytes == 0) {
             return Ok(0);
         }
         if let Some(obstacle) = log.obstacles(session).await?.pop() {
@@ -153,10 +160,7 @@ impl CaptureAdmin for LogAdmin {
             .as_ref()
             .map(|published| Duration::from_micros(now.saturating_sub(published.micros).max(0).unsigned_abs()));
         let (log, names) = (self.0.database.log()?, selection::names(&mut session, &self.0, context).await?);
-        let position = match &published {
-            Some(Published { position, .. }) if log.is_on_server(&mut session, position).await? => Some(position),
-            _ => None,
-        };
+        let position = position_here(&*log, &mut session, published.as_ref()).await?;
         let log = log.backlog(&mut session, &names, position, age.unwrap_or_default()).await?;
         let (is_level, gaps) = (log.behind_bytes == Some(0), Entries(context).gaps()?);
         let backlog = |table: String| Backlog {
@@ -246,7 +250,8 @@ impl TableCapture for LogTableCapture {
             Some(mark) => *mark,
             None => *barrier.insert(self.log.mark(session).await?.cast_signed()),
         };
-        let position = stored(&self.context).await?.published.map(|published| published.position);
+        let published = stored(&self.context).await?.published;
+        let position = position_here(&*self.log, session, published.as_ref()).await?;
         let (offset, passed) =
             position.map_or((0, 0), |position| (position.offset.cast_signed(), position.passed.cast_signed()));
         Ok(match Entries(&self.context).count_repairs() {

@@ -118,7 +118,7 @@ pub async fn install(
         None if has_same_patterns => FirstBackfill::Required,
         _ => FirstBackfill::AsConfigured,
     };
-    if let Some(warning) = start.warning {
+    for warning in start.warnings {
         context.report.warn(warning);
     }
     if let Some(former) = capture.names.as_ref().filter(|former| former.slot != spec.names.slot) {
@@ -212,7 +212,7 @@ impl Installed {
             let has_gap = !causes.is_empty();
             causes.extend(follow_config(captured, context, &mut state, has_gap)?);
             match self.first_backfill {
-                FirstBackfill::Done if is_new => state.backfill = BackfillOrder::carried_out(),
+                FirstBackfill::Done if is_new && !has_gap => state.backfill = BackfillOrder::carried_out(),
                 FirstBackfill::Required if is_new && may_be_renamed(captured, &known_tables) => {
                     state.backfill = BackfillOrder::carried_out();
                     causes.push(MAY_SHOW_HIDDEN.to_owned());

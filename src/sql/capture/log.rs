@@ -76,13 +76,13 @@ pub struct LogStart {
     pub position: LogPosition,
     /// If the log does not go on from the stored position, the cause of that gap.
     pub gap: Option<&'static str>,
-    /// What an operator must see to because of that gap.
-    pub warning: Option<String>,
+    /// What an operator should see to.
+    pub warnings: Vec<String>,
 }
 
 impl LogStart {
     pub fn new(position: LogPosition, gap: Option<&'static str>) -> Self {
-        Self { position, gap, warning: None }
+        Self { position, gap, warnings: Vec::new() }
     }
 }
 

@@ -111,40 +111,70 @@ async fn a_purge_does_not_trust_another_server_s_position(kind: Kind) {
     assert_eq!(worker.get(&worker.path("out", "/lag")).await["log"]["behind_bytes"], Value::Null);
 }
 
-on_databases!(a_change_to_triggers_after_a_failover_is_a_gap: postgres Postgres, mysql MySql);
-async fn a_change_to_triggers_after_a_failover_is_a_gap(kind: Kind) {
+on_databases!(a_change_to_triggers_after_a_failover_loses_nothing: postgres Postgres, mysql MySql);
+async fn a_change_to_triggers_after_a_failover_loses_nothing(kind: Kind) {
     let (worker, production) = after_a_failover_that_loses_a_note(kind).await;
-    production.dba.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    production.dba.run("INSERT INTO note VALUES (3)").await;
     worker.change("out", json!({"capture.method": "triggers"})).await;
     worker.tell("PUT", "out", "/resume").await;
+    let has_triggers = async || production.dba.objects().await.iter().any(|object| object.contains("p_note"));
+    until("the capture to change", has_triggers, |found| *found).await;
+    assert_eq!(publish_note(&worker, &production.dba, 4).await, [1, 2, 3, 4]);
     worker.until_gap("out", "another server").await;
-    worker.topic("bin").until_count(1).await;
 }
 
-#[tokio::test]
-async fn a_second_standby_that_takes_the_same_timeline_is_a_gap() {
-    let (worker, mut production, [first, second]) = with_standbys(Kind::Postgres).await;
+/// Publishes from `first` once that is promoted, and then from `second`, which takes the same timeline.
+async fn promote_in_turn(worker: &Worker, production: &mut Production, [first, second]: [Production; 2]) {
     production.fail_over_to(first).await;
+    worker.tell("PUT", "out", "/resume").await;
     production.dba.run(PAD_LOG).await;
-    publish_note(&worker, &production.dba, 1).await;
+    publish_note(worker, &production.dba, 2).await;
     worker.stop_connector("out").await;
     production.fail_over_to(second).await;
-    production.dba.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    production.dba.run("INSERT INTO note VALUES (3)").await;
     production.dba.run(&format!("{PAD_LOG}; {PAD_LOG}")).await;
     worker.tell("PUT", "out", "/resume").await;
     worker.until_gap("out", "another standby").await;
-    worker.topic("bin").until_count(1).await;
+}
+
+#[tokio::test]
+async fn a_second_standby_that_takes_the_same_timeline_at_the_same_place_is_noticed() {
+    let (worker, mut production, standbys) = with_standbys(Kind::Postgres).await;
+    promote_in_turn(&worker, &mut production, standbys).await;
+    assert_eq!(publish_note(&worker, &production.dba, 4).await, [2, 3, 4]);
+}
+
+#[tokio::test]
+async fn a_second_standby_that_takes_the_same_timeline_further_on_is_noticed() {
+    let (worker, mut production, [first, second]) = with_standbys(Kind::Postgres).await;
+    worker.stop_connector("out").await;
+    first.stop_following().await;
+    production.dba.run("INSERT INTO note VALUES (1)").await;
+    production.dba.run(&format!("{PAD_LOG}; {PAD_LOG}")).await;
+    production.until_replicated_to(&second).await;
+    promote_in_turn(&worker, &mut production, [first, second]).await;
+    assert_eq!(publish_note(&worker, &production.dba, 4).await, [1, 2, 3, 4]);
+}
+
+#[tokio::test]
+async fn a_server_without_the_history_of_its_timeline_is_read() {
+    let (worker, production) = after_a_failover_that_loses_a_note(Kind::Postgres).await;
+    std::fs::remove_file(production.server().data().join("pg_wal/00000002.history")).unwrap();
+    worker.tell("PUT", "out", "/resume").await;
+    assert!(publish_note(&worker, &production.dba, 3).await.ends_with(&[2, 3]));
 }
 
 #[tokio::test]
 #[ignore = "not run: it needs PostgreSQL 17 or later in ROWFERRY_POSTGRES_BIN"]
-async fn a_slot_that_others_have_made_becomes_a_failover_slot() {
+async fn a_slot_that_is_not_copied_to_the_standbys_is_warned_of() {
     let (worker, production) = (Worker::start().await, production(Kind::Postgres).await);
-    production.dba.run("SELECT pg_create_logical_replication_slot('theirs', 'pgoutput')").await;
+    let db = &production.dba;
+    db.run("SELECT pg_create_logical_replication_slot('theirs', 'pgoutput')").await;
+    db.run("SELECT pg_create_physical_replication_slot('standby')").await;
     let config = json!({"capture.method": "log", "log.publication.name": "bins", "slot.name": "theirs",
         "connection.url": production.connector_url()});
-    worker.publish(&production.dba, "bin", config).await;
-    assert_eq!(production.dba.rows("SELECT failover FROM pg_replication_slots").await, ["t"]);
+    worker.publish(db, "bin", config).await;
+    assert!(worker.warnings("out").await.contains("ALTER_REPLICATION_SLOT theirs (FAILOVER true)"));
 }
 
 #[tokio::test]

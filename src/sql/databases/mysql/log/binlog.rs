@@ -98,7 +98,12 @@ impl LogCapture for Binlog {
             let token = Token::of(stored)?;
             if token.server != present.server {
                 gap = Some("its database is on another server than before, as after a failover or a restore");
-                let moved = Token { server: present.server.clone(), mixed_until: Some(end), ..token };
+                let mut moved = Token { server: present.server.clone(), mixed_until: Some(end), ..token };
+                if is_mariadb(session).await? {
+                    moved
+                        .gtids
+                        .limit_to(&session.query_value(session.sql("SELECT @@gtid_binlog_state")).await?.to_text());
+                }
                 if !moved.gtids.text().is_empty()
                     && let Some((_, found)) = self.find(spec, &moved, None).await?
                 {

@@ -31,6 +31,7 @@ pub struct Dump {
     pub base: String,
     pub offset: u64,
     pub begun: u32,
+    pub is_by_gtids: bool,
 }
 
 pub fn classify(error: mysql_async::Error) -> Error {
@@ -78,9 +79,10 @@ pub async fn dump(endpoint: &MySqlEndpoint, server_id: u32, token: &Token, offse
     let (rotation, description) = (next().await?, next().await?);
     let start =
         rotated_to(&rotation).filter(|_| description.header().event_type() == Ok(EventType::FORMAT_DESCRIPTION_EVENT));
+    let is_by_gtids = offset.is_none();
     let (base, offset) =
         start.ok_or_else(|| Fault::Unknown.error("the server has not said where its binlog starts"))?;
-    Ok(Dump { events, base, offset, begun: description.header().timestamp() })
+    Ok(Dump { events, base, offset, begun: description.header().timestamp(), is_by_gtids })
 }
 
 /// Returns the base of the file's name and the offset that a rotation goes on at.

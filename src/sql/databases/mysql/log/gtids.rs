@@ -56,6 +56,16 @@ impl Gtids {
         });
     }
 
+    /// Goes back in each domain to the last transaction that a MariaDB with this `gtid_binlog_state` has from the same
+    /// server. It would refuse to send its binlog from one that it lacks.
+    pub fn limit_to(&mut self, state: &str) {
+        for (domain, (server, last)) in state.split(',').flat_map(|entry| Self::parse(entry).domains) {
+            if let Some((_, number)) = self.domains.get_mut(&domain).filter(|(ours, _)| *ours == server) {
+                *number = last.min(*number);
+            }
+        }
+    }
+
     /// Returns MySQL's ranges by their source.
     pub fn sources(&self) -> &BTreeMap<String, Vec<(u64, u64)>> {
         &self.sources
@@ -93,6 +103,13 @@ mod tests {
         }
         assert_eq!(gtids.text(), "a-b:1-5,a-b:blue:7-8:10-10,c-d:1-2");
         assert_eq!(Gtids::parse(&gtids.text()), gtids);
+    }
+
+    #[test]
+    fn a_domain_goes_back_to_what_a_replica_has_of_the_same_server() {
+        let mut gtids = Gtids::parse("0-1-100,2-1-9,3-1-4");
+        gtids.limit_to("0-1-98,0-2-120,2-1-15,3-2-1");
+        assert_eq!(gtids.text(), "0-1-98,2-1-9,3-1-4");
     }
 
     #[test]

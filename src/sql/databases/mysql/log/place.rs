@@ -44,7 +44,9 @@ impl Token {
 
     /// Whether a reader at `offset` must go on by its GTIDs. Offset 0 stands for whichever place those name.
     pub fn needs_gtids(&self, offset: u64) -> bool {
-        offset == 0 || self.mixed_until.is_some_and(|until| offset < until)
+        // The server cannot be told of a tagged GTID.
+        let has_tags = || self.gtids.sources().keys().any(|source| source.contains(':'));
+        offset == 0 || self.mixed_until.is_some_and(|until| offset < until) && !has_tags()
     }
 
     pub fn file_name(&self, offset: u64) -> String {

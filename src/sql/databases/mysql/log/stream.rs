@@ -81,6 +81,8 @@ pub struct BinlogReader {
     strays: BTreeSet<TableName>,
     cursor: LogCursor,
     token: Token,
+    /// Whether the server was asked by GTIDs, and so passes over the transactions that the token had.
+    is_by_gtids: bool,
     /// Where the last event ended.
     offset: u64,
     group: Option<Group>,
@@ -114,6 +116,7 @@ impl BinlogReader {
             maps: HashMap::new(),
             strays: BTreeSet::new(),
             token: Token { base: dump.base, begun: dump.begun, ..Token::of(&from)? },
+            is_by_gtids: dump.is_by_gtids,
             offset: dump.offset,
             cursor: LogCursor::new(from),
             group: None,
@@ -127,8 +130,8 @@ impl BinlogReader {
     fn read(&mut self, owned: Event) -> Result<()> {
         let (event, header, start) = (&owned, owned.header(), self.offset);
         let number = header.event_type_raw();
-        // Only a heartbeat says how far MySQL has passed over the transactions that our GTIDs have.
-        let tells_of_skipping = self.token.needs_gtids(start) && u64::from(header.log_pos()) > place_of(start);
+        // Only a heartbeat says how far MySQL has passed over transactions.
+        let tells_of_skipping = self.is_by_gtids && u64::from(header.log_pos()) > place_of(start);
         if kind::HEARTBEATS.contains(&number) && !tells_of_skipping {
             return Ok(());
         }

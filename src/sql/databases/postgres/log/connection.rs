@@ -63,7 +63,10 @@ impl ReplicationConnection {
                 frontend::terminate(out);
                 Ok(())
             };
-            connection.send(goodbye).await.map(|()| answer)
+            connection.send(goodbye).await?;
+            // The server may have no sender to spare for the next connection until it has closed this one.
+            while connection.receive().await.is_ok() {}
+            Ok(answer)
         };
         within(MAX_COMMAND_TIME, run).await
     }

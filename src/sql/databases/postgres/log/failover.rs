@@ -8,49 +8,61 @@ use crate::sql::databases::postgres::endpoint::PostgresEndpoint;
 
 pub const ANOTHER_SERVER: &str =
     "its database is on another server or timeline than before, as after a failover, a restore or an upgrade";
-const IN_DOUBT: &str = "its slot is from before the last failover, and its offsets may be those of another standby";
+const ANOTHER_STANDBY: &str = "its offsets may be those of another standby that was promoted to the same timeline";
+/// A server can run without the history of its timeline, as after some restores.
+const NO_SUCH_FILE: &str = "(SQLSTATE 58P01)";
 
 /// Returns the identity of the server whose log the position is in.
 pub fn server_of(position: &LogPosition) -> &str {
     position.token.split(' ').next().unwrap_or_default()
 }
 
-/// Goes on from `stored`, which is another server's position. A standby's copy of the `slot` is behind, so whatever both
-/// servers have and has been published is passed over. A transaction that was half published starts again, since the next
-/// one in this log may be another.
-pub async fn go_on_after(
-    endpoint: &PostgresEndpoint,
-    slot_name: &str,
-    mut slot: LogPosition,
-    stored: &LogPosition,
-) -> Result<LogStart> {
-    let shared = Timelines::read(endpoint, server_of(&slot)).await?.shared_with(server_of(stored));
-    slot.offset = slot.offset.max(stored.offset.min(shared.unwrap_or(0)));
-    let warning = shared.map(|_| {
-        format!("if the former primary comes back as a standby, drop its own slot {slot_name} there, or it keeps all its log")
-    });
-    Ok(LogStart { position: slot, gap: Some(ANOTHER_SERVER), warning })
+/// Returns the offset at which that server was promoted, if the position tells.
+fn promotion_of(position: &LogPosition) -> Option<u64> {
+    position.token.split(' ').nth(3)?.parse().ok()
 }
 
-/// Goes on from `reached`, which seems to be in the same log as the `slot`'s position.
-pub async fn go_on(endpoint: &PostgresEndpoint, slot: &LogPosition, reached: LogPosition) -> Result<LogStart> {
-    let is_in_doubt = slot.offset < reached.offset
-        && Timelines::read(endpoint, server_of(slot)).await?.is_in_doubt(slot.offset, reached.offset);
-    Ok(LogStart::new(LogPosition { token: slot.token.clone(), ..reached }, is_in_doubt.then_some(IN_DOUBT)))
+/// The timelines of one server, of which the oldest comes first and the present one last.
+pub struct Timelines(Vec<Timeline>);
+
+struct Timeline {
+    /// The identity that a server has on it.
+    server: String,
+    /// Where it began, unless it is the first, and where it was left.
+    promotion: Option<u64>,
+    end: u64,
 }
 
-/// The earlier timelines of one server.
-struct Timelines {
-    /// The identity that the server had on each, with the offset at which it left that one. The oldest comes first.
-    left_at: Vec<(String, u64)>,
+/// Where a server's log parts from the one that a source has read.
+pub struct Parting {
+    /// It is 0 if the two logs have nothing in common.
+    offset: u64,
+    cause: &'static str,
+}
+
+impl Parting {
+    /// Moves `start`, which is the slot's position, past all that both logs have and that was published up to `stored`. A
+    /// transaction that was half published starts again, since the next one in this log may be another.
+    pub fn go_on(&self, mut start: LogStart, stored: &LogPosition, slot: &str) -> LogStart {
+        start.position.offset = start.position.offset.max(stored.offset.min(self.offset));
+        if self.offset > 0 {
+            start.warnings.push(format!(
+                "if the former primary comes back as a standby, and has a slot {slot} that is not synced, drop it there, or it \
+                 keeps all its log"
+            ));
+        }
+        LogStart { gap: Some(self.cause), ..start }
+    }
 }
 
 impl Timelines {
-    async fn read(endpoint: &PostgresEndpoint, server: &str) -> Result<Self> {
-        let timeline = server.split('/').nth(1).and_then(|digits| u32::from_str_radix(digits, 16).ok());
-        let history = match timeline {
+    pub async fn read(endpoint: &PostgresEndpoint, server: &str) -> Result<Self> {
+        let history = match server.split('/').nth(1).and_then(|digits| u32::from_str_radix(digits, 16).ok()) {
             Some(timeline @ 2..) => {
-                ReplicationConnection::ask_once(endpoint, server, &format!("TIMELINE_HISTORY {timeline}")).await?
+                match ReplicationConnection::ask_once(endpoint, server, &format!("TIMELINE_HISTORY {timeline}")).await {
+                    Err(error) if error.message.contains(NO_SUCH_FILE) => String::new(),
+                    answer => answer?,
+                }
             }
             _ => String::new(),
         };
@@ -65,41 +77,66 @@ impl Timelines {
             let offset = u64::from_str_radix(high, 16).ok()? << 32 | u64::from_str_radix(low, 16).ok()?;
             Some((format!("{}/{timeline:08X}/{}", identity.next()?, identity.next_back()?), offset))
         };
-        Self { left_at: history.lines().filter_map(entry).collect() }
+        let (ends, mut last_end) = (history.lines().filter_map(entry).chain([(server.to_owned(), u64::MAX)]), None);
+        Self(ends.map(|(server, end)| Timeline { server, promotion: last_end.replace(end), end }).collect())
     }
 
-    /// Returns the offset up to which this server has the log of the one with that identity, if it descends from that one.
-    fn shared_with(&self, former: &str) -> Option<u64> {
-        self.left_at.iter().find(|(identity, _)| identity == former).map(|(_, offset)| *offset)
+    /// Returns the offset of the server's last promotion.
+    pub fn promotion(&self) -> Option<u64> {
+        self.0.last()?.promotion
     }
 
-    /// Whether a reader has got past the last promotion, although this server's slot does not know of it. Two standbys
-    /// that are promoted one after the other can take the same timeline, so the reader may have been on the other.
-    fn is_in_doubt(&self, confirmed: u64, reached: u64) -> bool {
-        self.left_at.last().is_some_and(|(_, promotion)| (confirmed..reached).contains(promotion))
+    /// Returns `None` if `stored` is in this server's log, whose slot is at `confirmed`.
+    ///
+    /// Two standbys that are promoted one after the other can take the same timeline. If they do so at the same place, the
+    /// only sign is that the source has got past that place and this slot has not.
+    pub fn parting(&self, stored: &LogPosition, confirmed: u64) -> Option<Parting> {
+        let Some(timeline) = self.0.iter().find(|timeline| timeline.server == server_of(stored)) else {
+            return Some(Parting { offset: 0, cause: ANOTHER_SERVER });
+        };
+        let is_present = timeline.end == u64::MAX;
+        let offset = match (timeline.promotion, promotion_of(stored)) {
+            (Some(here), Some(there)) if here != there => here.min(there),
+            (Some(here), _) if is_present && (confirmed..stored.offset).contains(&here) => here,
+            _ if is_present => return None,
+            _ => timeline.end,
+        };
+        Some(Parting { offset, cause: if is_present { ANOTHER_STANDBY } else { ANOTHER_SERVER } })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Timelines;
+    use super::*;
 
-    fn after_two_promotions() -> Timelines {
-        let history = "1\t0/30\tno recovery target specified\n\n# A comment\n10\t1/A0\tbefore 2026-01-01\n";
-        Timelines::parse(history, "77/0000000B/5")
+    /// Asks a server that has left timeline 1 at 48, and timeline 10 at 160.
+    fn parting(server: &str, promotion: &str, offset: u64, confirmed: u64) -> Option<u64> {
+        let history = "1\t0/30\tno recovery target specified\n\n# A comment\n10\t0/A0\tbefore 2026-01-01\n";
+        let stored = LogPosition { offset, passed: 0, token: format!("{server} slot 1,2 {promotion}").into() };
+        Timelines::parse(history, "77/0000000B/5").parting(&stored, confirmed).map(|parting| parting.offset)
     }
 
     #[test]
     fn only_an_ancestor_with_the_same_database_shares_its_log() {
         let servers = ["77/00000001/5", "77/0000000A/5", "77/00000002/5", "78/00000001/5", "77/00000001/6"];
-        let shared = servers.map(|server| after_two_promotions().shared_with(server));
-        assert_eq!(shared, [Some(0x30), Some(0x1_0000_00A0), None, None, None]);
+        assert_eq!(servers.map(|server| parting(server, "", 200, 10)), [48, 160, 0, 0, 0].map(Some));
+    }
+
+    #[test]
+    fn a_timeline_that_began_elsewhere_is_another_one() {
+        assert_eq!(["100", "170"].map(|there| parting("77/0000000B/5", there, 200, 200)), [Some(100), Some(160)]);
+        assert_eq!(["40", "48"].map(|there| parting("77/0000000A/5", there, 200, 10)), [Some(40), Some(160)]);
     }
 
     #[test]
     fn a_position_is_in_doubt_if_it_is_past_the_last_promotion_and_the_slot_is_not() {
-        let (timelines, last) = (after_two_promotions(), 0x1_0000_00A0);
-        let places = [(last, last + 1), (0, last + 1), (0, last), (last + 1, last + 2)];
-        assert_eq!(places.map(|(slot, reader)| timelines.is_in_doubt(slot, reader)), [true, true, false, false]);
+        let partings = [(161, 160), (161, 0), (160, 0), (162, 161)]
+            .map(|(offset, confirmed)| parting("77/0000000B/5", "160", offset, confirmed));
+        assert_eq!(partings, [Some(160), Some(160), None, None]);
+    }
+
+    #[test]
+    fn a_place_has_two_halves() {
+        assert_eq!(Timelines::parse("1\t2/A0\t", "77/00000002/5").promotion(), Some(0x2_0000_00A0));
     }
 }

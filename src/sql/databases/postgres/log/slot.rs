@@ -17,8 +17,8 @@ pub struct Slot {
     pub retained_bytes: Option<u64>,
     /// Whether the server has given the slot up, and so no longer has the log that it needs.
     pub is_lost: bool,
-    /// Whether the server could copy it to its standbys, and does not.
-    pub lacks_failover: bool,
+    /// Whether the server has standbys that it could copy the slot to, and does not.
+    pub is_not_copied: bool,
     /// Whether it decodes this database with `pgoutput`, and sends only what is committed.
     is_of_our_kind: bool,
     /// The process that is using it, with that one's `application_name`.
@@ -37,19 +37,19 @@ pub fn as_offset(value: &Value) -> Option<u64> {
 pub async fn find(session: &mut Session, name: &str) -> Result<Option<Slot>> {
     let mut sql = session.sql(
         "SELECT (confirmed_flush_lsn - '0/0')::int8, (pg_current_wal_lsn() - restart_lsn)::int8,
-            wal_status = 'lost' OR to_jsonb(s)->>'invalidation_reason' IS NOT NULL, to_jsonb(s)->>'failover' = 'false',
+            wal_status = 'lost' OR to_jsonb(s)->>'invalidation_reason' IS NOT NULL,
+            to_jsonb(s)->>'failover' = 'false' AND EXISTS (SELECT FROM pg_replication_slots WHERE slot_type = 'physical'),
             plugin = 'pgoutput' AND database = current_database() AND NOT two_phase, active_pid, application_name
          FROM pg_replication_slots s LEFT JOIN pg_stat_activity ON pid = active_pid WHERE slot_name = ",
     );
-    let slot =
-        |[confirmed, retained, is_lost, lacks_failover, is_of_our_kind, process, application]: [Value; 7]| Slot {
-            confirmed: as_offset(&confirmed),
-            retained_bytes: as_offset(&retained),
-            is_lost: is_true(&is_lost),
-            lacks_failover: is_true(&lacks_failover),
-            is_of_our_kind: is_true(&is_of_our_kind),
-            reader: process.as_int().map(|process| (process, application.into_text())),
-        };
+    let slot = |[confirmed, retained, is_lost, is_not_copied, is_of_our_kind, process, application]: [Value; 7]| Slot {
+        confirmed: as_offset(&confirmed),
+        retained_bytes: as_offset(&retained),
+        is_lost: is_true(&is_lost),
+        is_not_copied: is_true(&is_not_copied),
+        is_of_our_kind: is_true(&is_of_our_kind),
+        reader: process.as_int().map(|process| (process, application.into_text())),
+    };
     Ok(session.query_array(sql.bind(name).done()).await?.pop().map(slot))
 }
 
@@ -79,6 +79,14 @@ pub async fn take(session: &mut Session, names: &LogNames) -> Result<Option<Slot
 pub async fn creation(session: &mut Session, name: &str) -> Result<String> {
     let failover = if server_version(session).await? >= 17 { ", failover => true" } else { "" };
     Ok(format!("pg_create_logical_replication_slot({}, 'pgoutput'{failover})", literal::string(name)))
+}
+
+/// Tools such as Patroni may copy a slot by their own means, and would stop if it were changed. So that is left to the user.
+pub fn how_to_copy(name: &str) -> String {
+    format!(
+        "the server does not copy the slot {name} to its standbys; unless another tool does, stop the connector, and run \
+         ALTER_REPLICATION_SLOT {name} (FAILOVER true) in psql, connected with replication=database"
+    )
 }
 
 /// Makes the slot, and returns the offset that it starts at.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::connection::ReplicationConnection;
-use super::failover::{self, ANOTHER_SERVER, server_of};
+use super::failover::{ANOTHER_SERVER, Timelines, server_of};
 use super::publication::{self, Publication};
 use super::relations::Relations;
 use super::slot::{self, as_offset};
@@ -91,7 +91,8 @@ impl LogCapture for WriteAheadLog {
         let mut publications = publication::of(session, names).await?;
         publication::check_available(&publications, names)?;
         let found = slot::take(session, names).await?;
-        // A token has the server, the slot and the publications. It says nothing about a slot of another name.
+        // A token has the server, the slot, the publications and the place of the last promotion, if there was one. It says
+        // nothing about a slot of another name.
         let token: Vec<&str> = stored.iter().flat_map(|position| position.token.split(' ')).collect();
         let old_ids = token.get(2).filter(|_| token[1] == names.slot);
         if found.is_some() && publications.is_empty() && old_ids.is_none() {
@@ -107,9 +108,6 @@ impl LogCapture for WriteAheadLog {
             found.as_ref().filter(|slot| !slot.is_lost && !has_other_publications).and_then(|slot| slot.confirmed);
         if found.is_some() && usable.is_none() {
             slot::remove(session, &names.slot).await?;
-        } else if found.is_some_and(|slot| slot.lacks_failover) {
-            let change = format!("ALTER_REPLICATION_SLOT {} (FAILOVER true)", Postgres.quote(&names.slot));
-            ReplicationConnection::ask_once(&self.0, &server, &change).await?;
         }
         if publications.is_empty() {
             let statements = publication::creation(session, names, true).await?;
@@ -122,11 +120,16 @@ impl LogCapture for WriteAheadLog {
             None => slot::create(session, &names.slot).await?,
         };
 
-        let token = format!("{server} {} {}", names.slot, ids_of(&publications)).into();
-        let from_slot = LogPosition { offset: confirmed, passed: 0, token };
-        let Some(stored) = stored else { return Ok(LogStart::new(from_slot, None)) };
-        let gap = if server_of(stored) != server {
-            return failover::go_on_after(&self.0, &names.slot, from_slot, stored).await;
+        let timelines = Timelines::read(&self.0, &server).await?;
+        let promotion = timelines.promotion().map(|offset| format!(" {offset}")).unwrap_or_default();
+        let token = format!("{server} {} {}{promotion}", names.slot, ids_of(&publications)).into();
+        let mut start = LogStart::new(LogPosition { offset: confirmed, passed: 0, token }, None);
+        if usable.is_some() && found.is_some_and(|slot| slot.is_not_copied) {
+            start.warnings.push(slot::how_to_copy(&names.slot));
+        }
+        let Some(stored) = stored else { return Ok(start) };
+        start.gap = Some(if let Some(parting) = timelines.parting(stored, confirmed) {
+            return Ok(parting.go_on(start, stored, &names.slot));
         } else if stored.offset > self.mark(session).await? {
             ANOTHER_SERVER
         } else if old_ids.is_none() {
@@ -138,9 +141,10 @@ impl LogCapture for WriteAheadLog {
         } else if confirmed > stored.offset {
             "its replication slot was made anew, or somebody else has read from it"
         } else {
-            return failover::go_on(&self.0, &from_slot, stored.clone()).await;
-        };
-        Ok(LogStart::new(from_slot, Some(gap)))
+            (start.position.offset, start.position.passed) = (stored.offset, stored.passed);
+            return Ok(start);
+        });
+        Ok(start)
     }
 
     async fn follow_tables(&self, session: &mut Session, spec: &LogSpec, position: &LogPosition) -> Result<()> {
@@ -157,9 +161,13 @@ impl LogCapture for WriteAheadLog {
         let has_slot = slot::find(session, &spec.names.slot).await?.is_some_and(|slot| !slot.is_lost);
         match *from {
             ForeignPosition::Sequence(offset) if has_slot && offset <= self.mark(session).await? => {
-                let start = self.install(session, spec, None).await?.position;
-                failover::go_on(&self.0, &start, LogPosition { offset: offset.max(start.offset), ..start.clone() })
-                    .await
+                let start = self.install(session, spec, None).await?;
+                let (confirmed, server) = (start.position.offset, server_of(&start.position));
+                let reached = LogPosition { offset: offset.max(confirmed), ..start.position.clone() };
+                Ok(match Timelines::read(&self.0, server).await?.parting(&reached, confirmed) {
+                    Some(parting) => parting.go_on(start, &reached, &spec.names.slot),
+                    None => LogStart { position: reached, ..start },
+                })
             }
             _ => Err(Error::setup(format!(
                 "the offsets cannot be used, because the slot {} is missing or lost, or they are another server's; reset them \
