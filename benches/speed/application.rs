@@ -25,7 +25,8 @@ pub async fn tool(name: &str, db: &Db, arguments: &[&str]) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
-async fn pgbench(db: &Db, each: i64) -> f64 {
+/// Runs `each` transactions on each of two connections, and returns the rate.
+pub async fn pgbench(db: &Db, each: i64) -> f64 {
     let report = tool("pgbench", db, &["--no-vacuum", "--client=2", &format!("--transactions={each}")]).await;
     report.split_once("tps = ").unwrap().1.split(' ').next().unwrap().parse().unwrap()
 }
@@ -38,7 +39,7 @@ pub async fn prepare(server: &OwnServer) -> Db {
 }
 
 /// Returns for each database how long each of [`WORKS`] took, in the same unit on all.
-pub async fn take_turns(dbs: &[Db], first_id: i64, turns: i64) -> Vec<[f64; 3]> {
+pub async fn take_turns(dbs: &[Db], first_id: i64, transactions: i64, turns: i64) -> Vec<[f64; 3]> {
     let (rows, mut times) = (ROWS_IN_A_ROUND / turns, vec![[0.0; 3]; dbs.len()]);
     for turn in 0..turns {
         let (ids, first_side) =
@@ -48,7 +49,7 @@ pub async fn take_turns(dbs: &[Db], first_id: i64, turns: i64) -> Vec<[f64; 3]> 
                 let rate = match work {
                     0 => items::write(&dbs[side], ids(), items::insert).await,
                     1 => items::write(&dbs[side], ids(), items::update).await,
-                    _ => pgbench(&dbs[side], 2000 / turns).await,
+                    _ => pgbench(&dbs[side], transactions / turns).await,
                 };
                 times[side][work] += rate.recip();
             }
@@ -80,7 +81,7 @@ pub async fn triggers(rounds: i64) {
     worker.stop_connector("out").await;
     let mut times = Vec::new();
     for round in 0..rounds {
-        times.push(take_turns(&dbs, round * ROWS_IN_A_ROUND + 1, 5).await);
+        times.push(take_turns(&dbs, round * ROWS_IN_A_ROUND + 1, 2000, 5).await);
     }
     for (work, name) in WORKS.into_iter().enumerate() {
         let share =

@@ -9,7 +9,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::json;
 use tokio::process::{Child, Command};
 
-use crate::application::{ROWS_IN_A_ROUND, WORKS, prepare, program, take_turns, tool};
+use crate::application::{ROWS_IN_A_ROUND, WORKS, pgbench, prepare, program, take_turns, tool};
 use crate::flow::{Drained, PARTITIONS};
 use crate::items;
 use crate::meter::{Ascent, Process, seconds, spread};
@@ -20,6 +20,9 @@ const SHARING: &str = "the source running on the application's cores";
 const APART: &str = "the source running on a core of its own";
 const STOPPED: &str = "the source stopped";
 const LEAST_READER: &str = "pg_recvlogical running on a core of its own";
+/// Both are for each of pgbench's connections. A turn must be many times as long as the source takes to send a batch.
+const TRANSACTIONS_IN_A_ROUND: i64 = 10_000;
+const WARM_UP_TRANSACTIONS: i64 = 75_000;
 const READING_ROUNDS: i64 = 5;
 const RECEIVE: [&str; 5] =
     ["--start", "--slot=plain", "--file=/dev/null", "--fsync-interval=0", "--option=proto_version=1"];
@@ -46,6 +49,10 @@ async fn application() {
             json!({"capture.method": "log", "backfill": false, "connection.url": dbs[1].url_as("app")}),
         )
         .await;
+    // The broker's code is compiled as it runs. The bare server gets the same load, so that both have the same dead rows.
+    for db in &dbs {
+        pgbench(db, WARM_UP_TRANSACTIONS).await;
+    }
     // Short turns even out the machine's drift, but on shared cores they would let the source work in the other side's turn.
     let states = [(0..5, 1, SHARING), (5..14, 10, APART), (14..23, 10, STOPPED), (23..32, 10, LEAST_READER)];
     let mut receivers = Vec::new();
@@ -60,7 +67,7 @@ async fn application() {
         }
         let mut shares = [Vec::new(), Vec::new(), Vec::new()];
         for round in rounds {
-            let times = take_turns(&dbs, round * ROWS_IN_A_ROUND + 1, turns).await;
+            let times = take_turns(&dbs, round * ROWS_IN_A_ROUND + 1, TRANSACTIONS_IN_A_ROUND, turns).await;
             for (work, all) in shares.iter_mut().enumerate() {
                 all.push(times[0][work] / times[1][work]);
             }
