@@ -128,7 +128,7 @@ impl LogAdmin {
         if behind.map_or(published.position.offset > 0, |bytes| bytes == 0) {
             return Ok(0);
         }
-        if let Some(obstacle) = log.obstacles(session).await?.pop() {
+        if let Some(obstacle) = log.obstacles(session, &names).await?.pop() {
             return Err(Fault::Contention.error(obstacle));
         }
         let spec = selection::spec(names, &selection::select(session, &self.0).await?);

@@ -71,6 +71,10 @@ pub struct LogPosition {
     pub token: Arc<str>,
 }
 
+/// The cause of a gap after which the source could not go on from where it was.
+pub const SKIPPED_ELSEWHERE: &str =
+    "its database is on another server than before, where the changes that waited in the log could not be read";
+
 /// Where a source is to start reading.
 pub struct LogStart {
     pub position: LogPosition,

@@ -28,7 +28,7 @@ pub trait LogCapture: Send + Sync {
     }
 
     /// Returns a warning for each thing that keeps the server from sending its log for now. Tasks poll it.
-    async fn obstacles(&self, _session: &mut Session) -> Result<Vec<String>> {
+    async fn obstacles(&self, _session: &mut Session, _names: &LogNames) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 

@@ -126,6 +126,16 @@ pub async fn publish_from(worker: &Worker, production: &Production, url: String)
     worker.publish(&production.dba, "bin", config).await;
 }
 
+pub async fn purge_binlog(db: &Db) {
+    db.run("FLUSH BINARY LOGS").await;
+    let purge = async || {
+        let files = db.rows("SHOW BINARY LOGS").await;
+        db.run(&format!("PURGE BINARY LOGS TO '{}'", files.last().unwrap().split('|').next().unwrap())).await;
+        files.len()
+    };
+    until("the older files to go", purge, |count| *count == 1).await;
+}
+
 #[tokio::test]
 async fn a_new_binlog_file_is_no_gap_and_a_purged_one_is() {
     let (worker, production) = (Worker::start().await, production(Kind::MySql).await);
@@ -142,13 +152,8 @@ async fn a_new_binlog_file_is_no_gap_and_a_purged_one_is() {
     assert_eq!(worker.gap_causes("out").await, [""; 0]);
 
     worker.stop_connector("out").await;
-    db.run("INSERT INTO bin VALUES ('D4', 4); FLUSH BINARY LOGS").await;
-    let purge = async || {
-        let files = db.rows("SHOW BINARY LOGS").await;
-        db.run(&format!("PURGE BINARY LOGS TO '{}'", files.last().unwrap().split('|').next().unwrap())).await;
-        files.len()
-    };
-    until("the older files to go", purge, |count| *count == 1).await;
+    db.run("INSERT INTO bin VALUES ('D4', 4)").await;
+    purge_binlog(db).await;
     assert_gap(&worker, db, &["WRITE"], "deleted or reset the binlog").await;
 }
 

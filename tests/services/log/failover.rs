@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::continuity::{production, publish_from, repair, slot_of};
+use super::continuity::{production, publish_from, purge_binlog, repair, slot_of};
 use crate::rig::{BIN, BINS, Db, Kind, Production, Worker, until};
 
 /// It has no key, so no backfill repeats its rows, or hides that one is missing.
@@ -27,6 +27,7 @@ async fn a_failover_is_a_gap_and_the_source_goes_on(kind: Kind) {
     // The GTIDs find the place on a replica. This standby has no copy of the slot, so the delete is missed.
     let expected: &[&str] = if kind == Kind::MySql { &["B2|5", "C3|3"] } else { &["A1|1", "B2|5", "C3|3"] };
     target.until_rows(BINS, expected).await;
+    assert_eq!(worker.gap_causes("out").await.concat().contains("could not be read"), kind == Kind::Postgres);
     repair(&worker).await;
     target.until_same_as(&production.dba, BINS).await;
 }
@@ -77,6 +78,48 @@ async fn nothing_is_repeated_after_a_failover_or_the_next_restart(kind: Kind) {
     assert_eq!(publish_note(&worker, &production.dba, 2).await, [1, 2]);
 }
 
+#[tokio::test]
+async fn a_source_leaves_a_primary_that_is_made_read_only() {
+    let (worker, production, [standby]) = with_standbys(Kind::MySql).await;
+    production.until_replicated_to(&standby).await;
+    standby.stop_following().await;
+    production.dba.run("SET GLOBAL read_only = 1").await;
+    assert_eq!(publish_note(&worker, &standby.dba, 1).await, [1]);
+}
+
+#[tokio::test]
+async fn a_replica_may_have_deleted_transactions_of_its_own() {
+    let (worker, mut production, [standby]) = with_standbys(Kind::MySql).await;
+    publish_note(&worker, &production.dba, 1).await;
+    standby.dba.run("CREATE DATABASE scratch; DROP DATABASE scratch").await;
+    production.until_replicated_to(&standby).await;
+    publish_note(&worker, &production.dba, 2).await;
+    worker.stop_connector("out").await;
+    standby.dba.until_rows("SELECT max(n) FROM note", &["2"]).await;
+    purge_binlog(&standby.dba).await;
+    production.dba.run("INSERT INTO note VALUES (3)").await;
+    production.until_replicated_to(&standby).await;
+    production.fail_over_to(standby).await;
+    worker.tell("PUT", "out", "/resume").await;
+    worker.until_gap("out", "another server").await;
+    assert_eq!(publish_note(&worker, &production.dba, 4).await, [1, 2, 3, 4]);
+}
+
+#[tokio::test]
+async fn going_back_to_the_former_primary_repeats_nothing() {
+    let (worker, production, [standby]) = with_standbys(Kind::Postgres).await;
+    worker.stop_connector("out").await;
+    production.dba.run("INSERT INTO note VALUES (1)").await;
+    production.until_replicated_to(&standby).await;
+    production.server().stop();
+    standby.dba.run("SELECT pg_promote()").await;
+    worker.tell("PUT", "out", "/resume").await;
+    publish_note(&worker, &standby.dba, 2).await;
+    standby.server().stop();
+    production.server().resume_async().await;
+    assert_eq!(publish_note(&worker, &production.writer().await, 3).await, [1, 2, 3]);
+}
+
 /// Publishes the notes 1 and 2, stops the source, and fails over to a standby that lacks the second. The new log ends
 /// before the source's position.
 async fn after_a_failover_that_loses_a_note(kind: Kind) -> (Worker, Production) {
@@ -98,6 +141,18 @@ async fn a_position_beyond_the_standby_s_log_goes_back_to_where_the_logs_part() 
     production.dba.run(&format!("{PAD_LOG}; {PAD_LOG}")).await;
     worker.tell("PUT", "out", "/resume").await;
     assert_eq!(publish_note(&worker, &production.dba, 4).await, [1, 2, 3, 4]);
+}
+
+#[tokio::test]
+#[ignore = "not run: it needs MySQL in ROWFERRY_MYSQL_BIN"]
+async fn the_gtid_of_a_lost_transaction_may_be_used_again() {
+    let (worker, Production { dba: db, .. }) = &after_a_failover_that_loses_a_note(Kind::MySql).await;
+    let applied = &db.rows("SELECT GTID_SUBTRACT(@@GLOBAL.gtid_executed, CONCAT(@@server_uuid, ':1-1000'))").await[0];
+    let (source, last) = applied.split_once(":1-").unwrap();
+    worker.tell("PUT", "out", "/resume").await;
+    publish_note(worker, db, 3).await;
+    db.run(&format!("SET gtid_next = '{source}:{}'", last.parse::<u64>().unwrap() + 1)).await;
+    assert_eq!(publish_note(worker, db, 4).await, [1, 2, 3, 4]);
 }
 
 on_databases!(a_purge_does_not_trust_another_server_s_position: postgres Postgres, mysql MySql);

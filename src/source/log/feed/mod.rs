@@ -129,6 +129,10 @@ impl LogFeed {
 
     /// Looks for changed tables, takes up what operators have stored, and notes where the log ends and what holds it back.
     async fn look_around(&mut self) -> Result<()> {
+        // A primary that has been demoted keeps its sessions, and its log only falls silent.
+        if self.session.dialect.administration().is_read_only(&mut self.session).await? {
+            return Err(Fault::Unavailable.error("the server has become read-only, as in a switchover"));
+        }
         let was_reopening = self.reopening.is_some();
         self.check_catalog().await?;
         self.tables.catalog.rest();
@@ -139,7 +143,8 @@ impl LogFeed {
             let now = self.session.now().await?;
             self.sample = Some((self.log.end(&mut self.session).await?, now));
         }
-        self.context.report.warn_of_table(ALL_TABLES, self.log.obstacles(&mut self.session).await?);
+        let obstacles = self.log.obstacles(&mut self.session, &self.tables.spec.names).await?;
+        self.context.report.warn_of_table(ALL_TABLES, obstacles);
         self.show_gaps()
     }
 

@@ -12,7 +12,7 @@ use super::values::Charset;
 use super::{details, problems};
 use crate::connector::{Error, Fault, LogBacklog, Result};
 use crate::record::{Type, Value};
-use crate::sql::capture::log::LogStart;
+use crate::sql::capture::log::{LogStart, SKIPPED_ELSEWHERE};
 use crate::sql::connection::deadline::within;
 use crate::sql::databases::mysql::MySql;
 use crate::sql::databases::mysql::catalog::is_mariadb;
@@ -24,6 +24,8 @@ use crate::sql::{
 
 /// How long the server may take to find a place in its binlog.
 const MAX_SEARCH_TIME: Duration = Duration::from_secs(60);
+const ANOTHER_SERVER: &str = "its database is on another server than before, as after a failover or a restore";
+const PURGED_ELSEWHERE: &str = "its database is on another server than before, which has deleted transactions from its binlog that the source has not read";
 
 /// The binlog of the server at one URL.
 pub struct Binlog(pub MySqlEndpoint);
@@ -97,17 +99,16 @@ impl LogCapture for Binlog {
         if let Some(stored) = stored {
             let token = Token::of(stored)?;
             if token.server != present.server {
-                gap = Some("its database is on another server than before, as after a failover or a restore");
-                let mut moved = Token { server: present.server.clone(), mixed_until: Some(end), ..token };
-                if is_mariadb(session).await? {
-                    moved
-                        .gtids
-                        .limit_to(&session.query_value(session.sql("SELECT @@gtid_binlog_state")).await?.to_text());
-                }
+                gap = Some(SKIPPED_ELSEWHERE);
+                let (gtids, has_purged) = place::fit_gtids(session, token.gtids.clone()).await?;
+                let moved = Token { server: present.server.clone(), mixed_until: Some(end), gtids, ..token };
                 if !moved.gtids.text().is_empty()
                     && let Some((_, found)) = self.find(spec, &moved, None).await?
                 {
-                    return Ok(LogStart::new(found.at(0), gap));
+                    return Ok(LogStart::new(
+                        found.at(0),
+                        Some(if has_purged { PURGED_ELSEWHERE } else { ANOTHER_SERVER }),
+                    ));
                 }
             } else if self.still_has(session, spec, &token, stored.offset).await? {
                 return Ok(LogStart::new(stored.clone(), gap));

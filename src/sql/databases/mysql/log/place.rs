@@ -121,3 +121,20 @@ pub async fn token_at(session: &mut Session, base: String, offset: u64, executed
     });
     Ok(token)
 }
+
+/// Makes GTIDs that were read elsewhere fit this server, which would refuse to send its binlog otherwise. It leaves out
+/// those that a failover has lost, whose numbers may be used again. It adds those that MySQL no longer has in its binlog,
+/// and also returns whether there were any.
+pub async fn fit_gtids(session: &mut Session, mut gtids: Gtids) -> Result<(Gtids, bool)> {
+    if is_mariadb(session).await? {
+        gtids.limit_to(&session.query_value(session.sql("SELECT @@gtid_binlog_state")).await?.to_text());
+        return Ok((gtids, false));
+    }
+    let mut sql = session.sql(
+        "SELECT GTID_SUBTRACT(CONCAT(gtids, ',', @@GLOBAL.gtid_purged), GTID_SUBTRACT(gtids, @@GLOBAL.gtid_executed)),
+            GTID_SUBTRACT(@@GLOBAL.gtid_purged, gtids) FROM (SELECT ",
+    );
+    sql.bind(gtids.text()).push(" AS gtids) AS published");
+    let [fitting, purged] = session.query_array(sql).await?.pop().unwrap_or_default();
+    Ok((Gtids::parse(&fitting.to_text()), !purged.to_text().is_empty()))
+}

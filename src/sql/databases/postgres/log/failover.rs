@@ -3,7 +3,7 @@
 use super::connection::ReplicationConnection;
 use crate::connector::Result;
 use crate::sql::LogPosition;
-use crate::sql::capture::log::LogStart;
+use crate::sql::capture::log::{LogStart, SKIPPED_ELSEWHERE};
 use crate::sql::databases::postgres::endpoint::PostgresEndpoint;
 
 pub const ANOTHER_SERVER: &str =
@@ -22,6 +22,11 @@ fn promotion_of(position: &LogPosition) -> Option<u64> {
     position.token.split(' ').nth(3)?.parse().ok()
 }
 
+/// Returns the identity of the primary that it had followed until then.
+fn parent_of(position: &LogPosition) -> Option<&str> {
+    position.token.split(' ').nth(4)
+}
+
 /// The timelines of one server, of which the oldest comes first and the present one last.
 pub struct Timelines(Vec<Timeline>);
 
@@ -36,7 +41,7 @@ struct Timeline {
 /// Where a server's log parts from the one that a source has read.
 pub struct Parting {
     /// It is 0 if the two logs have nothing in common.
-    offset: u64,
+    pub offset: u64,
     cause: &'static str,
 }
 
@@ -44,14 +49,16 @@ impl Parting {
     /// Moves `start`, which is the slot's position, past all that both logs have and that was published up to `stored`. A
     /// transaction that was half published starts again, since the next one in this log may be another.
     pub fn go_on(&self, mut start: LogStart, stored: &LogPosition, slot: &str) -> LogStart {
-        start.position.offset = start.position.offset.max(stored.offset.min(self.offset));
+        let wanted = stored.offset.min(self.offset);
+        let cause = if start.position.offset > wanted { SKIPPED_ELSEWHERE } else { self.cause };
+        start.position.offset = start.position.offset.max(wanted);
         if self.offset > 0 {
             start.warnings.push(format!(
                 "if the former primary comes back as a standby, and has a slot {slot} that is not synced, drop it there, or it \
                  keeps all its log"
             ));
         }
-        LogStart { gap: Some(self.cause), ..start }
+        LogStart { gap: Some(cause), ..start }
     }
 }
 
@@ -81,9 +88,13 @@ impl Timelines {
         Self(ends.map(|(server, end)| Timeline { server, promotion: last_end.replace(end), end }).collect())
     }
 
-    /// Returns the offset of the server's last promotion.
-    pub fn promotion(&self) -> Option<u64> {
-        self.0.last()?.promotion
+    /// Returns the words that end a token: where the server was last promoted, and whom it had followed.
+    pub fn origin(&self) -> String {
+        self.0.iter().nth_back(1).map(|parent| format!(" {} {}", parent.end, parent.server)).unwrap_or_default()
+    }
+
+    fn find(&self, server: &str) -> Option<&Timeline> {
+        self.0.iter().find(|timeline| timeline.server == server)
     }
 
     /// Returns `None` if `stored` is in this server's log, whose slot is at `confirmed`.
@@ -91,8 +102,10 @@ impl Timelines {
     /// Two standbys that are promoted one after the other can take the same timeline. If they do so at the same place, the
     /// only sign is that the source has got past that place and this slot has not.
     pub fn parting(&self, stored: &LogPosition, confirmed: u64) -> Option<Parting> {
-        let Some(timeline) = self.0.iter().find(|timeline| timeline.server == server_of(stored)) else {
-            return Some(Parting { offset: 0, cause: ANOTHER_SERVER });
+        let Some(timeline) = self.find(server_of(stored)) else {
+            // This server may be the former primary, or another of its standbys.
+            let shared = || Some(self.find(parent_of(stored)?)?.end.min(promotion_of(stored)?));
+            return Some(Parting { offset: shared().unwrap_or(0), cause: ANOTHER_SERVER });
         };
         let is_present = timeline.end == u64::MAX;
         let offset = match (timeline.promotion, promotion_of(stored)) {
@@ -110,9 +123,9 @@ mod tests {
     use super::*;
 
     /// Asks a server that has left timeline 1 at 48, and timeline 10 at 160.
-    fn parting(server: &str, promotion: &str, offset: u64, confirmed: u64) -> Option<u64> {
+    fn parting(server: &str, origin: &str, offset: u64, confirmed: u64) -> Option<u64> {
         let history = "1\t0/30\tno recovery target specified\n\n# A comment\n10\t0/A0\tbefore 2026-01-01\n";
-        let stored = LogPosition { offset, passed: 0, token: format!("{server} slot 1,2 {promotion}").into() };
+        let stored = LogPosition { offset, passed: 0, token: format!("{server} slot 1,2 {origin}").into() };
         Timelines::parse(history, "77/0000000B/5").parting(&stored, confirmed).map(|parting| parting.offset)
     }
 
@@ -120,6 +133,12 @@ mod tests {
     fn only_an_ancestor_with_the_same_database_shares_its_log() {
         let servers = ["77/00000001/5", "77/0000000A/5", "77/00000002/5", "78/00000001/5", "77/00000001/6"];
         assert_eq!(servers.map(|server| parting(server, "", 200, 10)), [48, 160, 0, 0, 0].map(Some));
+    }
+
+    #[test]
+    fn a_timeline_that_left_one_of_the_server_s_shares_the_log_up_to_there() {
+        let origins = ["170 77/0000000B/5", "170 77/0000000A/5", "100 77/0000000A/5", "100 77/00000002/5"];
+        assert_eq!(origins.map(|origin| parting("77/0000000C/5", origin, 200, 10)), [170, 160, 100, 0].map(Some));
     }
 
     #[test]
@@ -137,6 +156,6 @@ mod tests {
 
     #[test]
     fn a_place_has_two_halves() {
-        assert_eq!(Timelines::parse("1\t2/A0\t", "77/00000002/5").promotion(), Some(0x2_0000_00A0));
+        assert_eq!(Timelines::parse("1\t2/A0\t", "77/00000002/5").origin(), " 8589934752 77/00000001/5");
     }
 }

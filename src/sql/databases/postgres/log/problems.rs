@@ -32,9 +32,10 @@ pub async fn of_table(
 }
 
 /// From version 17, a failover slot gets nothing that the standbys in `synchronized_standby_slots` lack.
-pub async fn absent_standbys(session: &mut Session) -> Result<Vec<String>> {
+pub async fn absent_standbys(session: &mut Session, slot: &str) -> Result<Vec<String>> {
     let query = "SELECT name FROM regexp_split_to_table(lower(current_setting('synchronized_standby_slots', true)), '[\", ]+') AS name
-        WHERE name <> '' AND name NOT IN (SELECT slot_name FROM pg_replication_slots WHERE active AND slot_type = 'physical')";
+        WHERE name <> '' AND name NOT IN (SELECT slot_name FROM pg_replication_slots WHERE active AND slot_type = 'physical')
+            AND 'true' = (SELECT to_jsonb(s)->>'failover' FROM pg_replication_slots s WHERE slot_name = ";
     let warning = |[name]: [Value; 1]| {
         format!(
             "the server sends no new changes, because no standby uses the slot {} in its synchronized_standby_slots; start that \
@@ -42,7 +43,7 @@ pub async fn absent_standbys(session: &mut Session) -> Result<Vec<String>> {
             name.into_text()
         )
     };
-    Ok(session.query_array(session.sql(query)).await?.into_iter().map(warning).collect())
+    Ok(session.query_array(session.sql(query).bind(slot).push(")").done()).await?.into_iter().map(warning).collect())
 }
 
 /// Whether the setting `synchronous_standby_names` would take a connection of this name for a standby.

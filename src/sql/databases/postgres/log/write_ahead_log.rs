@@ -59,8 +59,8 @@ impl LogCapture for WriteAheadLog {
         Ok(Vec::from_iter((!["UTF8", "LATIN1"].contains(&encoding.as_str())).then_some(warning)))
     }
 
-    async fn obstacles(&self, session: &mut Session) -> Result<Vec<String>> {
-        problems::absent_standbys(session).await
+    async fn obstacles(&self, session: &mut Session, names: &LogNames) -> Result<Vec<String>> {
+        problems::absent_standbys(session, &names.slot).await
     }
 
     async fn setup_sql(&self, session: &mut Session, spec: &LogSpec) -> Result<Vec<String>> {
@@ -91,8 +91,8 @@ impl LogCapture for WriteAheadLog {
         let mut publications = publication::of(session, names).await?;
         publication::check_available(&publications, names)?;
         let found = slot::take(session, names).await?;
-        // A token has the server, the slot, the publications and the place of the last promotion, if there was one. It says
-        // nothing about a slot of another name.
+        // A token has the server, the slot, the publications and the origin of the timeline. It says nothing
+        // about a slot of another name.
         let token: Vec<&str> = stored.iter().flat_map(|position| position.token.split(' ')).collect();
         let old_ids = token.get(2).filter(|_| token[1] == names.slot);
         if found.is_some() && publications.is_empty() && old_ids.is_none() {
@@ -121,16 +121,18 @@ impl LogCapture for WriteAheadLog {
         };
 
         let timelines = Timelines::read(&self.0, &server).await?;
-        let promotion = timelines.promotion().map(|offset| format!(" {offset}")).unwrap_or_default();
-        let token = format!("{server} {} {}{promotion}", names.slot, ids_of(&publications)).into();
+        let token = format!("{server} {} {}{}", names.slot, ids_of(&publications), timelines.origin()).into();
         let mut start = LogStart::new(LogPosition { offset: confirmed, passed: 0, token }, None);
         if usable.is_some() && found.is_some_and(|slot| slot.is_not_copied) {
             start.warnings.push(slot::how_to_copy(&names.slot));
         }
         let Some(stored) = stored else { return Ok(start) };
-        start.gap = Some(if let Some(parting) = timelines.parting(stored, confirmed) {
+        // A former primary that was put back from an old copy of its files has yet to reach the place where the logs part.
+        let mark = self.mark(session).await?;
+        let parting = timelines.parting(stored, confirmed).filter(|parting| parting.offset.min(stored.offset) <= mark);
+        start.gap = Some(if let Some(parting) = parting {
             return Ok(parting.go_on(start, stored, &names.slot));
-        } else if stored.offset > self.mark(session).await? {
+        } else if stored.offset > mark {
             ANOTHER_SERVER
         } else if old_ids.is_none() {
             "it is read from another replication slot than before"
