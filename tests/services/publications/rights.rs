@@ -67,9 +67,12 @@ async fn an_administrator_publishes_for_the_worker_and_is_forgotten(kind: Kind) 
     .await;
     let worker = worker_for(&url, "").await;
     let as_dba = |password: Value| json!({"tables": ["bin"], "administrator": {"user": dba, "password": password}});
-    for wrong in [json!("wrong-4471"), json!(4471)] {
+    // It is too long to turn up in a port, a time or a random name.
+    let number = 4_471_935_208_617_u64;
+    let secret = number.to_string();
+    for wrong in [json!(format!("wrong-{secret}")), json!(number)] {
         let (code, reply) = worker.call("POST", "/databases/shop/publish", as_dba(wrong)).await;
-        assert!(code == 400 && !reply.to_string().contains("4471"), "{reply}");
+        assert!(code == 400 && !reply.to_string().contains(&secret), "{reply}");
     }
     assert_eq!(post(&worker, "publish", as_dba(PASSWORD.into())).await["succeeded"], 1);
     let (code, text) = command(&worker, &["publications", "remove", "shop", "bin"]).await;
@@ -82,7 +85,7 @@ async fn an_administrator_publishes_for_the_worker_and_is_forgotten(kind: Kind) 
     until_delivered(&worker, &db).await;
     worker.tell("DELETE", "out", "").await;
     assert_eq!(post(&worker, "unpublish", as_dba(PASSWORD.into())).await["succeeded"], 1);
-    assert!(!has_table(&db, "p_bin").await && !worker.log().contains("4471"));
+    assert!(!has_table(&db, "p_bin").await && !worker.log().contains(&secret));
     assert_eq!(lines(&worker.get("/databases/shop/history").await, &["account"]), [dba.as_str(); 2]);
 }
 
