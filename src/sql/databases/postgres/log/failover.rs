@@ -1,6 +1,7 @@
 //! Decides where a source goes on in the log of a promoted standby.
 
 use super::connection::ReplicationConnection;
+use super::token::{Promotion, Token};
 use crate::connector::Result;
 use crate::sql::LogPosition;
 use crate::sql::capture::log::{LogStart, SKIPPED_ELSEWHERE};
@@ -11,21 +12,6 @@ pub const ANOTHER_SERVER: &str =
 const ANOTHER_STANDBY: &str = "its offsets may be those of another standby that was promoted to the same timeline";
 /// A server can run without the history of its timeline, as after some restores.
 const NO_SUCH_FILE: &str = "(SQLSTATE 58P01)";
-
-/// Returns the identity of the server whose log the position is in.
-pub fn server_of(position: &LogPosition) -> &str {
-    position.token.split(' ').next().unwrap_or_default()
-}
-
-/// Returns the offset at which that server was promoted, if the position tells.
-fn promotion_of(position: &LogPosition) -> Option<u64> {
-    position.token.split(' ').nth(3)?.parse().ok()
-}
-
-/// Returns the identity of the primary that it had followed until then.
-fn parent_of(position: &LogPosition) -> Option<&str> {
-    position.token.split(' ').nth(4)
-}
 
 /// The timelines of one server, of which the oldest comes first and the present one last.
 pub struct Timelines(Vec<Timeline>);
@@ -41,7 +27,7 @@ struct Timeline {
 /// Where a server's log parts from the one that a source has read.
 pub struct Parting {
     /// It is 0 if the two logs have nothing in common.
-    pub offset: u64,
+    offset: u64,
     cause: &'static str,
 }
 
@@ -88,27 +74,33 @@ impl Timelines {
         Self(ends.map(|(server, end)| Timeline { server, promotion: last_end.replace(end), end }).collect())
     }
 
-    /// Returns the words that end a token: where the server was last promoted, and whom it had followed.
-    pub fn origin(&self) -> String {
-        self.0.iter().nth_back(1).map(|parent| format!(" {} {}", parent.end, parent.server)).unwrap_or_default()
+    pub fn last_promotion(&self) -> Option<Promotion<'_>> {
+        self.0.iter().nth_back(1).map(|parent| Promotion { offset: parent.end, parent: &parent.server })
     }
 
     fn find(&self, server: &str) -> Option<&Timeline> {
         self.0.iter().find(|timeline| timeline.server == server)
     }
 
-    /// Returns `None` if `stored` is in this server's log, whose slot is at `confirmed`.
+    /// Returns where this server's log parts from that of `stored`. The slot is at `confirmed`, and the log ends at `end`.
     ///
+    /// It returns `None` if the logs are the same. It does so too for a former primary that was put back from an old copy
+    /// of its files, and has yet to reach that place.
+    pub fn parting(&self, stored: &LogPosition, confirmed: u64, end: u64) -> Option<Parting> {
+        self.parting_by_history(stored, confirmed).filter(|parting| parting.offset.min(stored.offset) <= end)
+    }
+
     /// Two standbys that are promoted one after the other can take the same timeline. If they do so at the same place, the
     /// only sign is that the source has got past that place and this slot has not.
-    pub fn parting(&self, stored: &LogPosition, confirmed: u64) -> Option<Parting> {
-        let Some(timeline) = self.find(server_of(stored)) else {
+    fn parting_by_history(&self, stored: &LogPosition, confirmed: u64) -> Option<Parting> {
+        let Token { server, promotion, .. } = Token::of(stored);
+        let Some(timeline) = self.find(server) else {
             // This server may be the former primary, or another of its standbys.
-            let shared = || Some(self.find(parent_of(stored)?)?.end.min(promotion_of(stored)?));
-            return Some(Parting { offset: shared().unwrap_or(0), cause: ANOTHER_SERVER });
+            let shared = promotion.and_then(|there| Some(self.find(there.parent)?.end.min(there.offset)));
+            return Some(Parting { offset: shared.unwrap_or(0), cause: ANOTHER_SERVER });
         };
         let is_present = timeline.end == u64::MAX;
-        let offset = match (timeline.promotion, promotion_of(stored)) {
+        let offset = match (timeline.promotion, promotion.map(|there| there.offset)) {
             (Some(here), Some(there)) if here != there => here.min(there),
             (Some(here), _) if is_present && (confirmed..stored.offset).contains(&here) => here,
             _ if is_present => return None,
@@ -126,7 +118,13 @@ mod tests {
     fn parting(server: &str, origin: &str, offset: u64, confirmed: u64) -> Option<u64> {
         let history = "1\t0/30\tno recovery target specified\n\n# A comment\n10\t0/A0\tbefore 2026-01-01\n";
         let stored = LogPosition { offset, passed: 0, token: format!("{server} slot 1,2 {origin}").into() };
-        Timelines::parse(history, "77/0000000B/5").parting(&stored, confirmed).map(|parting| parting.offset)
+        Timelines::parse(history, "77/0000000B/5").parting(&stored, confirmed, 500).map(|parting| parting.offset)
+    }
+
+    #[test]
+    fn a_former_primary_that_has_yet_to_reach_the_promotion_has_not_parted() {
+        let origins = ["500 77/0000000B/5", "501 77/0000000B/5"];
+        assert_eq!(origins.map(|origin| parting("77/0000000C/5", origin, 900, 10)), [Some(500), None]);
     }
 
     #[test]
@@ -156,6 +154,7 @@ mod tests {
 
     #[test]
     fn a_place_has_two_halves() {
-        assert_eq!(Timelines::parse("1\t2/A0\t", "77/00000002/5").origin(), " 8589934752 77/00000001/5");
+        let promotion = Promotion { offset: 0x2_0000_00A0, parent: "77/00000001/5" };
+        assert_eq!(Timelines::parse("1\t2/A0\t", "77/00000002/5").last_promotion(), Some(promotion));
     }
 }

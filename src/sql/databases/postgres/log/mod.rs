@@ -8,6 +8,7 @@ mod publication;
 mod relations;
 mod slot;
 mod stream;
+mod token;
 mod tuples;
 mod write_ahead_log;
 

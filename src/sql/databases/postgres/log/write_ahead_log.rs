@@ -6,11 +6,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::connection::ReplicationConnection;
-use super::failover::{ANOTHER_SERVER, Timelines, server_of};
+use super::failover::{ANOTHER_SERVER, Timelines};
 use super::publication::{self, Publication};
 use super::relations::Relations;
 use super::slot::{self, as_offset};
 use super::stream::{SlotStream, unfinished_transactions};
+use super::token::Token;
 use super::{details, problems};
 use crate::connector::{Error, Fault, LogBacklog, Result};
 use crate::record::Value;
@@ -38,6 +39,64 @@ async fn offset(session: &mut Session, expression: &str) -> Result<u64> {
 /// A slot decodes with the catalog as it was, so it cannot be read through a publication that was made after it.
 fn ids_of(publications: &[Publication]) -> String {
     join(publications, ",", |one| one.id.to_string())
+}
+
+impl WriteAheadLog {
+    /// Puts the publications and the slot in place, and returns the slot's position. That has a gap if the slot does not
+    /// go on from `stored`.
+    async fn take_slot(
+        &self,
+        session: &mut Session,
+        spec: &LogSpec,
+        stored: Option<&LogPosition>,
+    ) -> Result<(LogStart, Timelines)> {
+        let (names, server) = (&spec.names, session.dialect.identify_server(session).await?);
+        let mut publications = publication::of(session, names).await?;
+        publication::check_available(&publications, names)?;
+        let found = slot::take(session, names).await?;
+        // A token says nothing about a slot of another name.
+        let old_ids = stored.map(Token::of).filter(|token| token.slot == names.slot).map(|token| token.publications);
+        if found.is_some() && publications.is_empty() && old_ids.is_none() {
+            return Err(Error::setup(format!(
+                "the replication slot {} exists, but the publication {} does not; set log.publication.name to the one that \
+                 it was read through, or drop the slot",
+                names.slot, names.publication
+            )));
+        }
+        let has_other_publications = publications.is_empty() || old_ids.is_some_and(|ids| ids != ids_of(&publications));
+        let usable =
+            found.as_ref().filter(|slot| !slot.is_lost && !has_other_publications).and_then(|slot| slot.confirmed);
+        if found.is_some() && usable.is_none() {
+            slot::remove(session, &names.slot).await?;
+        }
+        if publications.is_empty() {
+            let statements = publication::creation(session, names, true).await?;
+            session.script(&statements.join("; ")).await?;
+            publications = publication::of(session, names).await?;
+        }
+        publication::follow_tables(session, spec, &publications).await?;
+        let confirmed = match usable {
+            Some(confirmed) => confirmed,
+            None => slot::create(session, &names.slot).await?,
+        };
+
+        let gap = match stored {
+            None => None,
+            _ if old_ids.is_none() => Some("it is read from another replication slot than before"),
+            _ if has_other_publications => Some("its publication was dropped or made anew"),
+            _ if usable.is_none() => Some("its replication slot was dropped, or the server gave it up"),
+            Some(stored) => (confirmed > stored.offset)
+                .then_some("its replication slot was made anew, or somebody else has read from it"),
+        };
+        let (timelines, ids) = (Timelines::read(&self.0, &server).await?, ids_of(&publications));
+        let token =
+            Token { server: &server, slot: &names.slot, publications: &ids, promotion: timelines.last_promotion() };
+        let mut start = LogStart::new(token.at(confirmed), gap);
+        if usable.is_some() && found.is_some_and(|slot| slot.is_not_copied) {
+            start.warnings.push(slot::how_to_copy(&names.slot));
+        }
+        Ok((start, timelines))
+    }
 }
 
 #[async_trait]
@@ -87,72 +146,24 @@ impl LogCapture for WriteAheadLog {
     }
 
     async fn install(&self, session: &mut Session, spec: &LogSpec, stored: Option<&LogPosition>) -> Result<LogStart> {
-        let (names, server) = (&spec.names, session.dialect.identify_server(session).await?);
-        let mut publications = publication::of(session, names).await?;
-        publication::check_available(&publications, names)?;
-        let found = slot::take(session, names).await?;
-        // A token has the server, the slot, the publications and the origin of the timeline. It says nothing
-        // about a slot of another name.
-        let token: Vec<&str> = stored.iter().flat_map(|position| position.token.split(' ')).collect();
-        let old_ids = token.get(2).filter(|_| token[1] == names.slot);
-        if found.is_some() && publications.is_empty() && old_ids.is_none() {
-            return Err(Error::setup(format!(
-                "the replication slot {} exists, but the publication {} does not; set log.publication.name to the one that \
-                 it was read through, or drop the slot",
-                names.slot, names.publication
-            )));
-        }
-        let has_other_publications =
-            publications.is_empty() || old_ids.is_some_and(|ids| *ids != ids_of(&publications));
-        let usable =
-            found.as_ref().filter(|slot| !slot.is_lost && !has_other_publications).and_then(|slot| slot.confirmed);
-        if found.is_some() && usable.is_none() {
-            slot::remove(session, &names.slot).await?;
-        }
-        if publications.is_empty() {
-            let statements = publication::creation(session, names, true).await?;
-            session.script(&statements.join("; ")).await?;
-            publications = publication::of(session, names).await?;
-        }
-        publication::follow_tables(session, spec, &publications).await?;
-        let confirmed = match usable {
-            Some(confirmed) => confirmed,
-            None => slot::create(session, &names.slot).await?,
-        };
-
-        let timelines = Timelines::read(&self.0, &server).await?;
-        let token = format!("{server} {} {}{}", names.slot, ids_of(&publications), timelines.origin()).into();
-        let mut start = LogStart::new(LogPosition { offset: confirmed, passed: 0, token }, None);
-        if usable.is_some() && found.is_some_and(|slot| slot.is_not_copied) {
-            start.warnings.push(slot::how_to_copy(&names.slot));
-        }
+        let (mut start, timelines) = self.take_slot(session, spec, stored).await?;
         let Some(stored) = stored else { return Ok(start) };
-        // A former primary that was put back from an old copy of its files has yet to reach the place where the logs part.
         let mark = self.mark(session).await?;
-        let parting = timelines.parting(stored, confirmed).filter(|parting| parting.offset.min(stored.offset) <= mark);
-        start.gap = Some(if let Some(parting) = parting {
-            return Ok(parting.go_on(start, stored, &names.slot));
-        } else if stored.offset > mark {
-            ANOTHER_SERVER
-        } else if old_ids.is_none() {
-            "it is read from another replication slot than before"
-        } else if has_other_publications {
-            "its publication was dropped or made anew"
-        } else if usable.is_none() {
-            "its replication slot was dropped, or the server gave it up"
-        } else if confirmed > stored.offset {
-            "its replication slot was made anew, or somebody else has read from it"
-        } else {
+        if let Some(parting) = timelines.parting(stored, start.position.offset, mark) {
+            return Ok(parting.go_on(start, stored, &spec.names.slot));
+        }
+        if stored.offset > mark {
+            start.gap = Some(ANOTHER_SERVER);
+        } else if start.gap.is_none() {
             (start.position.offset, start.position.passed) = (stored.offset, stored.passed);
-            return Ok(start);
-        });
+        }
         Ok(start)
     }
 
     async fn follow_tables(&self, session: &mut Session, spec: &LogSpec, position: &LogPosition) -> Result<()> {
         let publications = publication::of(session, &spec.names).await?;
         publication::check_available(&publications, &spec.names)?;
-        if position.token.split(' ').nth(2) != Some(&ids_of(&publications)) {
+        if Token::of(position).publications != ids_of(&publications) {
             return Err(Fault::Outdated.error("the publication has been dropped or made anew"));
         }
         publication::follow_tables(session, spec, &publications).await
@@ -163,10 +174,10 @@ impl LogCapture for WriteAheadLog {
         let has_slot = slot::find(session, &spec.names.slot).await?.is_some_and(|slot| !slot.is_lost);
         match *from {
             ForeignPosition::Sequence(offset) if has_slot && offset <= self.mark(session).await? => {
-                let start = self.install(session, spec, None).await?;
-                let (confirmed, server) = (start.position.offset, server_of(&start.position));
+                let (start, timelines) = self.take_slot(session, spec, None).await?;
+                let confirmed = start.position.offset;
                 let reached = LogPosition { offset: offset.max(confirmed), ..start.position.clone() };
-                Ok(match Timelines::read(&self.0, server).await?.parting(&reached, confirmed) {
+                Ok(match timelines.parting(&reached, confirmed, self.mark(session).await?) {
                     Some(parting) => parting.go_on(start, &reached, &spec.names.slot),
                     None => LogStart { position: reached, ..start },
                 })
@@ -180,7 +191,7 @@ impl LogCapture for WriteAheadLog {
     }
 
     async fn is_on_server(&self, session: &mut Session, position: &LogPosition) -> Result<bool> {
-        Ok(server_of(position) == identity::of_server(session).await?)
+        Ok(Token::of(position).server == identity::of_server(session).await?)
     }
 
     async fn tables(&self, session: &mut Session, by_partition: bool, publication: &str) -> Result<Vec<TableName>> {
@@ -259,7 +270,7 @@ impl LogCapture for WriteAheadLog {
         let text_forms = TEXT_FORM_SETTINGS.iter().filter_map(|setting| setting.split_once(" = "));
         parameters.extend(text_forms.map(|(name, value)| (name, value.trim_matches('\''))));
         let open = async {
-            let mut connection = ReplicationConnection::open(&self.0, server_of(&from), &parameters).await?;
+            let mut connection = ReplicationConnection::open(&self.0, Token::of(&from).server, &parameters).await?;
             connection.start(&command).await.map(|()| connection)
         };
         let relations = Relations::of(session, spec).await?;
