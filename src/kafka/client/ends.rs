@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use rdkafka::Offset;
 use rdkafka::producer::Producer;
 use tokio::sync::Mutex;
 
@@ -57,7 +58,7 @@ impl EndWatch {
             wanted.dedup();
             let (client, began) = (self.producer.for_metadata(), Instant::now());
             known.ends = tokio::task::spawn_blocking(move || {
-                let ask = || native::end_offsets(client.client(), &wanted, TIMEOUT);
+                let ask = || native::partition_offsets(client.client(), &wanted, Offset::End, TIMEOUT).ok();
                 // One partition's change of leader fails the request, and must not wake every sink.
                 let ends = ask().or_else(|| {
                     std::thread::sleep(PAUSE_AFTER_FAILURE);

@@ -8,11 +8,12 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::producer::FutureRecord;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
-use crate::connector::{Error, Fault, FormatVersion, RecordFingerprint, Result};
+use crate::connector::{Error, Fault, FormatVersion, RecordFingerprint, Result, TopicPartition};
 use crate::kafka::TopicInfo;
 use crate::kafka::client::cluster::{Cluster, REQUEST_TIMEOUT};
 use crate::kafka::librdkafka::contexts::LoggingContext;
 use crate::kafka::librdkafka::errors::classify;
+use crate::kafka::librdkafka::offsets;
 
 const MARKER: &str = r#"{"rowferry":"#;
 
@@ -69,8 +70,9 @@ impl TopicScan<'_> {
                 continue;
             }
             // This also fetches the metadata that makes the assignment quick.
+            let partition = TopicPartition { topic: self.topic.name.clone(), number };
             let (first, stable) =
-                consumer.fetch_watermarks(&self.topic.name, number, REQUEST_TIMEOUT).map_err(classify)?;
+                offsets::watermarks(consumer.client(), &partition, REQUEST_TIMEOUT).map_err(classify)?;
             if stable < cursor.next {
                 return Ok(None);
             }

@@ -245,11 +245,7 @@ impl CompactedTopic {
     fn read_to(&self, horizon: Horizon) -> Result<()> {
         self.lost.get().cloned().map_or(Ok(()), Err)?;
         // The ends are fetched before the lock is taken, so that callers do not queue up behind an outage.
-        let written = self
-            .topic
-            .partitions()
-            .map(|partition| Ok(self.cluster.watermarks(&partition)?.1))
-            .collect::<Result<Vec<_>>>()?;
+        let written = self.cluster.ends(&Vec::from_iter(self.topic.partitions()))?;
         let mut reader = self.reader.lock();
         let mut from_start = self.time_since_catch_up() > STALE_AFTER;
         let scan = TopicScan {

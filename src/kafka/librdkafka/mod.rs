@@ -4,5 +4,6 @@ pub mod contexts;
 pub mod errors;
 #[allow(unsafe_code)]
 pub mod native;
+pub mod offsets;
 pub mod token;
 pub mod topic_info;

@@ -8,7 +8,7 @@ use std::{ptr, slice};
 use rdkafka::bindings as sys;
 use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
@@ -37,22 +37,25 @@ pub fn flush<C: ClientContext>(client: &Client<C>, timeout: Duration) -> bool {
     RDKafkaErrorCode::from(code) == RDKafkaErrorCode::NoError
 }
 
-/// Returns the end offset of each partition that has a leader, or `None` if a request fails. It makes one request to each
-/// broker, where `rdkafka` makes two for each partition.
-pub fn end_offsets<C: ClientContext>(
+/// Returns the beginning or the end of each partition that has a leader. It makes one request to each broker, where
+/// `rdkafka` makes two for each partition.
+pub fn partition_offsets<C: ClientContext>(
     client: &Client<C>,
     partitions: &[TopicPartition],
+    which: Offset,
     timeout: Duration,
-) -> Option<Vec<Option<i64>>> {
+) -> KafkaResult<Vec<Option<i64>>> {
     let mut list = TopicPartitionList::with_capacity(partitions.len());
     for partition in partitions {
-        list.add_partition(&partition.topic, partition.number).set_offset(Offset::End).ok()?;
+        list.add_partition(&partition.topic, partition.number).set_offset(which)?;
     }
     // SAFETY: the handle lives as long as `client`, and the list outlives the call that fills it.
     let code = unsafe { sys::rd_kafka_offsets_for_times(client.native_ptr(), list.ptr(), timeout.as_millis() as i32) };
-    let end = |offset| if let Offset::Offset(end) = offset { Some(end) } else { None };
-    (RDKafkaErrorCode::from(code) == RDKafkaErrorCode::NoError)
-        .then(|| list.elements().iter().map(|element| end(element.offset())).collect())
+    let number = |offset| if let Offset::Offset(number) = offset { Some(number) } else { None };
+    match RDKafkaErrorCode::from(code) {
+        RDKafkaErrorCode::NoError => Ok(list.elements().iter().map(|element| number(element.offset())).collect()),
+        code => Err(KafkaError::MetadataFetch(code)),
+    }
 }
 
 /// Returns the partition that our producers, like Java's, choose for a key.

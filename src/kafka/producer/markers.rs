@@ -10,7 +10,7 @@ use rdkafka::producer::Producer;
 
 use crate::connector::TopicPartition;
 use crate::kafka::Cluster;
-use crate::kafka::librdkafka::native;
+use crate::kafka::librdkafka::offsets;
 
 const LIBRDKAFKA_PAUSE: Duration = Duration::from_millis(20);
 const PAUSE_BETWEEN_LOOKS: Duration = Duration::from_millis(1);
@@ -42,8 +42,7 @@ impl Marker {
             std::thread::sleep(PAUSE_BETWEEN_LOOKS.saturating_sub(looked.elapsed()));
             looked = Instant::now();
             let (producer, partition) = (cluster.producer.for_metadata(), std::slice::from_ref(&self.partition));
-            seen =
-                native::end_offsets(producer.client(), partition, LIBRDKAFKA_PAUSE).and_then(|mut ends| ends.pop()?);
+            seen = offsets::ends(producer.client(), partition, LIBRDKAFKA_PAUSE).ok().and_then(|mut ends| ends.pop());
             if seen.is_none_or(|end| end >= self.end) {
                 break;
             }
