@@ -1,6 +1,7 @@
 //! A transactional producer. Every call blocks, so it lives on a thread of its own.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -47,12 +48,21 @@ pub fn batched_length<'a>(
     100 + (length(key) + length(value) + headers) * 65 / 64
 }
 
-/// Keeps the first delivery that failed. Successes are not reported.
+/// What librdkafka has reported of the producer's requests.
 #[derive(Default)]
-struct Deliveries(Mutex<Option<Error>>);
+struct Deliveries {
+    /// The first delivery that failed. Successes are not reported.
+    failure: Mutex<Option<Error>>,
+    /// Whether a request to commit got no answer, and so may still be on its way although it has been sent again.
+    has_stray_commit: AtomicBool,
+}
 
 impl ClientContext for Deliveries {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // Only the debug log tells of that. The name of an error that is not a broker's answer begins with an underscore.
+        if message.contains("EndTxn returned _") {
+            self.has_stray_commit.store(true, Ordering::Relaxed);
+        }
         LoggingContext.log(level, facility, message);
     }
 
@@ -71,7 +81,7 @@ impl ProducerContext for Deliveries {
                 message.key_len() + message.payload_len(),
                 message.topic()
             );
-            self.0.lock().get_or_insert_with(|| classify(error.clone()).context(doing));
+            self.failure.lock().get_or_insert_with(|| classify(error.clone()).context(doing));
         }
     }
 }
@@ -99,6 +109,7 @@ impl TransactionalProducer {
         // A commit flushes, so a long linger costs no latency. The short back-off is for a commit that is still being completed.
         config.set("linger.ms", "100").set("retry.backoff.ms", "1").set("compression.type", "lz4");
         config.set("delivery.report.only.error", "true").set("queue.buffering.max.kbytes", "65536");
+        config.set("debug", "eos").set_log_level(RDKafkaLogLevel::Debug);
         let producer = cluster.create(ClientRole::Producer, &config, Deliveries::default())?;
         let fenced = Self {
             producer,
@@ -129,8 +140,7 @@ impl TransactionalProducer {
     /// Adds a record to the open transaction, starting one if need be.
     pub fn send(&mut self, outgoing: &Outgoing) -> Result<()> {
         if !self.in_transaction {
-            self.producer.begin_transaction().map_err(|error| self.explain(error))?;
-            self.in_transaction = true;
+            self.begin()?;
         }
         if let Some(max_unflushed) = self.max_unflushed {
             let headers = outgoing.headers.iter().map(|(name, value)| (name.as_bytes(), Some(*value)));
@@ -173,6 +183,22 @@ impl TransactionalProducer {
         }
     }
 
+    /// A request to commit names only the producer, so a stray one would commit whatever part of this transaction the
+    /// brokers had by then (KAFKA-17754). A new producer fences it.
+    fn begin(&mut self) -> Result<()> {
+        // No record is under way, so this is the count of the events.
+        for _ in 0..self.producer.in_flight_count() {
+            self.producer.poll(Duration::ZERO);
+        }
+        if self.producer.context().has_stray_commit.load(Ordering::Relaxed) {
+            return Err(Fault::Unavailable
+                .error("a request to commit had to be sent to Kafka again, so a new producer is needed"));
+        }
+        self.producer.begin_transaction().map_err(|error| self.explain(error))?;
+        self.in_transaction = true;
+        Ok(())
+    }
+
     /// Commits the open transaction. After an error the outcome is unknown, and only a new producer can find it out.
     pub fn commit(&mut self) -> Result<()> {
         self.flush()?;
@@ -186,7 +212,7 @@ impl TransactionalProducer {
         loop {
             let is_flushed = native::flush(self.producer.client(), Duration::from_millis(100));
             self.serve_events();
-            if let Some(failure) = self.producer.context().0.lock().take() {
+            if let Some(failure) = self.producer.context().failure.lock().take() {
                 // A producer that has been fenced purges its records, and their deliveries say only that.
                 return Err(self.fatal_error().unwrap_or(failure));
             }
@@ -229,7 +255,7 @@ impl TransactionalProducer {
     /// taken from the client or from a failed delivery.
     fn explain(&self, error: KafkaError) -> Error {
         self.serve_events();
-        self.fatal_error().or_else(|| self.producer.context().0.lock().take()).unwrap_or_else(|| classify(error))
+        self.fatal_error().or_else(|| self.producer.context().failure.lock().take()).unwrap_or_else(|| classify(error))
     }
 
     fn fatal_error(&self) -> Option<Error> {

@@ -6,6 +6,7 @@ mod failpoints;
 mod flow;
 mod full_source;
 mod history;
+mod late_commit;
 mod nemesis;
 mod oracle;
 mod restarts;

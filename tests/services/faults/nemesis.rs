@@ -13,7 +13,7 @@ use super::disk::Disk;
 use super::failpoints::SIDES;
 use super::flow::{Flow, LONGEST_RECOVERY, ROLES, SINKS};
 use super::stage::{Route, Server, Stage};
-use crate::rig::{Db, Kind, Link, Method, Proxy, Request, until_within};
+use crate::rig::{Db, Kind, Link, Method, Proxy, Request, ends_kafka_transaction, until_within};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
@@ -103,7 +103,6 @@ impl<'a> Nemesis<'a> {
         let (stage, routes) = (self.stage, &self.stage.routes);
         let is_sql_commit: Request =
             |bytes| bytes.windows(7).any(|word| word.starts_with(b"COMMIT") && word[6] != b'T');
-        let is_end_txn: Request = |bytes| bytes.get(4..6) == Some(&[0, 26]);
         let delay = self.random.usize(0..8);
         self.pass(delay).await;
         match fault {
@@ -122,7 +121,7 @@ impl<'a> Nemesis<'a> {
             LinkSlow => self.break_link(Link::Slow).await,
             LinkSilent => self.break_link(Link::Silent).await,
             LinkForgotten => self.break_link(Link::Forgotten).await,
-            KafkaCommitUnanswered => self.lose_answer(&routes.kafka, is_end_txn).await,
+            KafkaCommitUnanswered => self.lose_answer(&routes.kafka, ends_kafka_transaction).await,
             SinkCommitUnanswered => self.lose_answer(&routes.targets, is_sql_commit).await,
             WriterCommitUnanswered => self.lose_answer(&routes.writers, is_sql_commit).await,
             DiskFull => self.fill_disk().await,
@@ -172,7 +171,7 @@ impl<'a> Nemesis<'a> {
     async fn restart(&mut self, servers: &[Server]) -> Option<String> {
         let server = self.pick(servers);
         let what = self.take(&server.name)?;
-        server.stop().await;
+        self.stage.kill(server).await;
         let length = self.random.usize(SHORT);
         self.pass(length).await;
         server.try_resume().await;

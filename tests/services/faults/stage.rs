@@ -1,9 +1,11 @@
-//! The servers of a storm, and the links between them: three brokers, a registry, two workers and three flows.
+//! The servers of a storm, and the links between them: a controller, three brokers, a registry, two workers and three flows.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use rdkafka::metadata::MetadataBroker;
+use rdkafka::producer::{BaseProducer, Producer};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
@@ -11,7 +13,7 @@ use super::bank;
 use super::disk::Disk;
 use super::flow::{End, Flow, source_script, target_script};
 use super::writers::Writers;
-use crate::rig::{Db, Kind, Method, OwnServer, Proxy, Worker, free_port, run, unique_name};
+use crate::rig::{Db, Kind, Method, OwnServer, Proxy, Worker, client_config, free_port, run, unique_name, until};
 
 const WORKERS: usize = 2;
 const BROKERS: usize = 3;
@@ -20,6 +22,7 @@ const DIALECTS: [(Kind, Kind); 3] =
     [(Kind::Postgres, Kind::MySql), (Kind::MySql, Kind::Sqlite), (Kind::Sqlite, Kind::Postgres)];
 /// Timeouts are short, so that a round of faults takes seconds.
 const WORKER_PROPERTIES: &str = "task.idle.timeout.ms=2000\nsession.timeout.ms=3000\nslot.storage.partitions=4\nconsumer.session.timeout.ms=3000\nrequest.timeout.ms=4000\n";
+/// The controller has these too.
 const BROKER_PROPERTIES: &str = "inter.broker.listener.name=PLAINTEXT
 default.replication.factor=3
 min.insync.replicas=2
@@ -47,7 +50,7 @@ impl Server {
         Self { name, disk, process: Arc::new(process) }
     }
 
-    pub async fn stop(&self) {
+    async fn stop(&self) {
         let process = self.process.clone();
         tokio::task::spawn_blocking(move || process.stop()).await.unwrap();
     }
@@ -57,7 +60,7 @@ impl Server {
         tokio::task::spawn_blocking(move || process.resume()).await.unwrap();
     }
 
-    /// A broker gives up if full disks have ended the others. The end of the round then starts them all.
+    /// A server gives up if its disk is full. The end of the round then starts it.
     pub async fn try_resume(&self) {
         let process = self.process.clone();
         drop(tokio::task::spawn_blocking(move || process.resume()).await);
@@ -65,6 +68,16 @@ impl Server {
 
     pub async fn is_listening(&self) -> bool {
         tokio::net::TcpStream::connect(self.process.address()).await.is_ok()
+    }
+
+    /// Asks this broker which brokers are not fenced.
+    async fn live_brokers(&self) -> Option<Vec<i32>> {
+        let client: BaseProducer = client_config(&self.process.address()).create().unwrap();
+        let ask = move || {
+            let metadata = client.client().fetch_metadata(None, Duration::from_secs(2)).ok()?;
+            Some(metadata.brokers().iter().map(MetadataBroker::id).collect())
+        };
+        tokio::task::spawn_blocking(ask).await.unwrap()
     }
 }
 
@@ -97,17 +110,19 @@ pub struct Stage {
     pub file_disk: Disk,
     pub databases: Vec<Server>,
     pub brokers: Vec<Server>,
+    _controller: OwnServer,
 }
 
 impl Stage {
     pub async fn start() -> Self {
         let mut routes = Routes::default();
-        let brokers = prepare_brokers(&mut routes).await;
+        let controller = prepare_controller();
+        let brokers = prepare_brokers(&controller, &mut routes).await;
         let databases = [(Kind::Postgres, "logical"), (Kind::MySql, "binlog")].map(|(kind, with_log)| {
             let option = if Method::of_storm(kind) == Method::Log { with_log } else { "" };
             Server::new(kind.service().to_owned(), OwnServer::prepare(kind.service(), option))
         });
-        join_all(brokers.iter().chain(&databases).map(Server::resume)).await;
+        tokio::join!(controller.resume_async(), join_all(brokers.iter().chain(&databases).map(Server::resume)));
 
         let direct: Vec<String> = brokers.iter().map(|broker| broker.process.address()).collect();
         let mut registry = Worker::prepare_at(direct.join(","), "registry", WORKER_PROPERTIES);
@@ -164,7 +179,24 @@ impl Stage {
             file_disk,
             databases: databases.into(),
             brokers,
+            _controller: controller,
         }
+    }
+
+    /// Kills a server. Kafka can commit a part of a transaction if a broker comes back before the controller has fenced
+    /// it, so this waits for that. With no broker left there is none to ask, and none that such a commit could reach.
+    pub async fn kill(&self, server: &Server) {
+        server.stop().await;
+        let Some(node) = self.brokers.iter().position(|broker| broker.name == server.name) else { return };
+        let may_lead = async || {
+            for broker in &self.brokers {
+                if broker.is_listening().await {
+                    return broker.live_brokers().await.is_none_or(|live| live.contains(&(node as i32)));
+                }
+            }
+            false
+        };
+        until("the controller to fence a broker", may_lead, |may_lead| !may_lead).await;
     }
 
     /// The answer of a worker that has carried out the request. Under faults there may be none.
@@ -193,20 +225,29 @@ fn keep_log(worker: &Worker, name: &str) {
     std::os::unix::fs::symlink(kept, worker.folder.path().join("log")).unwrap();
 }
 
+/// The controller has a process of its own, so that it can fence brokers however many are down.
+fn prepare_controller() -> OwnServer {
+    let mut controller = OwnServer::prepare("kafka", "");
+    let address = controller.address();
+    let properties = format!(
+        "node.id={BROKERS}\nprocess.roles=controller\ncontroller.quorum.voters={BROKERS}@{address}\n\
+         listeners=CONTROLLER://{address}\n{BROKER_PROPERTIES}"
+    );
+    controller.variables.push(("ROWFERRY_KAFKA_PROPERTIES", properties));
+    controller
+}
+
 /// Each has a listener for each worker, which it advertises under a proxy's address.
-async fn prepare_brokers(routes: &mut Routes) -> Vec<Server> {
+async fn prepare_brokers(controller: &OwnServer, routes: &mut Routes) -> Vec<Server> {
     let local = || format!("127.0.0.1:{}", free_port());
-    let controllers: Vec<String> = (0..BROKERS).map(|_| local()).collect();
-    let voters: Vec<String> =
-        controllers.iter().enumerate().map(|(node, address)| format!("{node}@{address}")).collect();
     routes
         .kafka
         .extend((0..WORKERS).map(|worker| Route { name: format!("worker {worker} to Kafka"), proxies: Vec::new() }));
     let mut brokers = Vec::new();
-    for (node, controller) in controllers.iter().enumerate() {
+    for node in 0..BROKERS {
         let mut process = OwnServer::prepare("kafka", "");
         let mut advertised = format!("PLAINTEXT://{}", process.address());
-        let mut listeners = format!("{advertised},CONTROLLER://{controller}");
+        let mut listeners = advertised.clone();
         let mut protocols = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT".to_owned();
         for (worker, route) in routes.kafka.iter_mut().enumerate() {
             let address = local();
@@ -217,9 +258,9 @@ async fn prepare_brokers(routes: &mut Routes) -> Vec<Server> {
             route.proxies.push(proxy);
         }
         let properties = format!(
-            "node.id={node}\ncontroller.quorum.voters={}\nlisteners={listeners}\nadvertised.listeners={advertised}\n\
-             listener.security.protocol.map={protocols}\n{BROKER_PROPERTIES}",
-            voters.join(",")
+            "node.id={node}\nprocess.roles=broker\ncontroller.quorum.voters={BROKERS}@{}\nlisteners={listeners}\n\
+             advertised.listeners={advertised}\nlistener.security.protocol.map={protocols}\n{BROKER_PROPERTIES}",
+            controller.address()
         );
         process.variables.push(("ROWFERRY_KAFKA_PROPERTIES", properties));
         brokers.push(Server::new(format!("broker {node}"), process));

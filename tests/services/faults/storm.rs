@@ -156,10 +156,9 @@ async fn recover(stage: &Stage) {
         println!("  {} flows after {:.1?}", flow.name, began.elapsed());
     }));
     let revive = async || {
-        // All at once, since a broker starts only when most of the brokers do.
         join_all(stage.brokers.iter().chain(&stage.databases).map(async |server| {
             if !server.is_listening().await {
-                server.stop().await;
+                stage.kill(server).await;
                 server.resume().await;
             }
         }))

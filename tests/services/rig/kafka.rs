@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::{DEADLINE, Worker, repository, server, until};
 
-fn client_config(brokers: &str) -> ClientConfig {
+pub fn client_config(brokers: &str) -> ClientConfig {
     ClientConfig::new().set("bootstrap.servers", brokers).clone()
 }
 

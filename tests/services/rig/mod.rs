@@ -17,10 +17,10 @@ use std::time::{Duration, Instant};
 
 pub use accounts::PASSWORD;
 pub use database::{Db, Kind, Method};
-pub use kafka::{Raw, Seen, Topic, Writer, kafka_tool, kafka_tool_at};
+pub use kafka::{Raw, Seen, Topic, Writer, client_config, kafka_tool, kafka_tool_at};
 pub use own_server::OwnServer;
 pub use production::Production;
-pub use proxy::{Link, Proxy, Request};
+pub use proxy::{Link, Proxy, Request, ends_kafka_transaction};
 pub use registry::ScriptedRegistry;
 pub use worker::{Worker, rowferry, run, run_with};
 

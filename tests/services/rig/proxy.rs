@@ -26,10 +26,17 @@ pub enum Link {
 /// Picks a request by its bytes.
 pub type Request = fn(&[u8]) -> bool;
 
+/// Picks Kafka's `EndTxn`, whose number follows the request's length.
+pub fn ends_kafka_transaction(request: &[u8]) -> bool {
+    request.get(4..6) == Some(&[0, 26])
+}
+
 #[derive(Default)]
 struct Harm {
     count: AtomicUsize,
     doomed: Mutex<Option<Request>>,
+    to_keep_back: Mutex<Option<Request>>,
+    kept_back: Mutex<Option<Vec<u8>>>,
 }
 
 pub struct Proxy {
@@ -73,6 +80,15 @@ impl Proxy {
         *self.harm.doomed.lock().unwrap() = request;
     }
 
+    /// The next such request does not reach the server, and its connection is closed.
+    pub fn keep_back(&self, request: Request) {
+        *self.harm.to_keep_back.lock().unwrap() = Some(request);
+    }
+
+    pub fn kept_back(&self) -> Option<Vec<u8>> {
+        self.harm.kept_back.lock().unwrap().clone()
+    }
+
     /// How often it has closed a connection, held bytes back or lost an answer.
     pub fn harm_count(&self) -> usize {
         self.harm.count.load(SeqCst)
@@ -86,7 +102,11 @@ async fn relay(mut client: TcpStream, upstream: String, mut link: watch::Receive
     let is_doomed = AtomicBool::new(false);
     let pass_request = |bytes: &[u8]| {
         is_doomed.fetch_or(harm.doomed.lock().unwrap().take_if(|request| request(bytes)).is_some(), SeqCst);
-        true
+        let is_kept = harm.to_keep_back.lock().unwrap().take_if(|request| request(bytes)).is_some();
+        if is_kept {
+            *harm.kept_back.lock().unwrap() = Some(bytes.to_vec());
+        }
+        !is_kept
     };
     let pass_answer = |_: &[u8]| !is_doomed.load(SeqCst);
     let is_forgotten = tokio::select! {
