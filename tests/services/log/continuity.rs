@@ -157,6 +157,26 @@ async fn a_new_binlog_file_is_no_gap_and_a_purged_one_is() {
     assert_gap(&worker, db, &["WRITE"], "deleted or reset the binlog").await;
 }
 
+/// The server does not know that the file is gone, so it does not give the slot up.
+#[tokio::test]
+async fn a_file_of_the_log_that_was_deleted_by_hand_stops_the_source_until_its_slot_is_dropped() {
+    let (worker, production) = (Worker::start().await, production(Kind::Postgres).await);
+    publish_from(&worker, &production, production.connector_url()).await;
+    let (db, slot) = (&production.dba, slot_of(&worker).await);
+    worker.stop_connector("out").await;
+    db.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    let file = db.rows("SELECT pg_walfile_name(pg_switch_wal())").await.remove(0);
+    db.run("INSERT INTO bin VALUES ('B2', 2); CHECKPOINT").await;
+    std::fs::remove_file(production.server().data().join("pg_wal").join(file)).unwrap();
+    worker.tell("PUT", "out", "/resume").await;
+    assert!(worker.until_failed("out").await.contains("pg_drop_replication_slot"));
+    db.until_rows("SELECT active FROM pg_replication_slots", &["f"]).await;
+    db.run(&format!("SELECT pg_drop_replication_slot('{slot}')")).await;
+    worker.tell("POST", "out", "/restart").await;
+    worker.until_gap("out", "slot was dropped").await;
+    worker.topic("bin").until_count(2).await;
+}
+
 #[tokio::test]
 async fn a_commit_that_waits_for_its_standby_is_not_published_yet() {
     let (worker, production) = (Worker::start().await, production(Kind::Postgres).await);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::continuity::{production, publish_from, purge_binlog, repair, slot_of};
-use crate::rig::{BIN, BINS, Db, Kind, Production, Worker, until};
+use crate::rig::{BIN, BINS, Db, Kind, Production, Proxy, Worker, until};
 
 /// It has no key, so no backfill repeats its rows, or hides that one is missing.
 const NOTE: &str = "CREATE TABLE note (n int)";
@@ -164,6 +164,68 @@ async fn a_purge_does_not_trust_another_server_s_position(kind: Kind) {
     let grow = if kind == Kind::Postgres { PAD_LOG } else { "FLUSH BINARY LOGS" };
     production.dba.run(&[grow; 3].join("; ")).await;
     assert_eq!(worker.get(&worker.path("out", "/lag")).await["log"]["behind_bytes"], Value::Null);
+}
+
+on_databases!(a_verification_does_not_trust_another_server_s_position: postgres Postgres, mysql MySql);
+async fn a_verification_does_not_trust_another_server_s_position(kind: Kind) {
+    let ((worker, production), target) = (after_a_failover_that_loses_a_note(kind).await, Db::new(kind, BIN).await);
+    worker.topic("bin").create(1).await;
+    worker.subscribe(&target, "bin", json!({})).await;
+    production.dba.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    let (code, text) = worker.command(&["verify", &worker.name("out"), &worker.name("in")]).await;
+    assert!(code != 0 && text.contains("changes are still on their way"), "{text}");
+}
+
+/// Debezium's offsets name no timeline, and this one is beyond the place where the logs part.
+#[tokio::test]
+async fn taking_over_from_debezium_after_a_failover_loses_nothing() {
+    let (worker, mut production) = (Worker::start().await, production(Kind::Postgres).await);
+    production.dba.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    let mut standby = production.standby().await;
+    let failover =
+        if production.dba.number("SHOW server_version_num").await < 170_000 { "" } else { ", failover => true" };
+    production.dba.run(&format!("SELECT pg_create_logical_replication_slot('debezium', 'pgoutput'{failover})")).await;
+    production.copy_slot_to(&mut standby, "debezium").await;
+    standby.stop_following().await;
+    production.dba.run(PAD_LOG).await;
+    let reached: u64 = production.dba.rows("SELECT (pg_current_wal_lsn() - '0/0')::int8").await[0].parse().unwrap();
+    production.fail_over_to(standby).await;
+    // No backfill would bring a delete.
+    production.dba.run("DELETE FROM bin").await;
+    production.dba.run(&format!("{PAD_LOG}; {PAD_LOG}")).await;
+
+    let config = json!({"connector.class": "io.debezium.connector.postgresql.PostgresConnector", "plugin.name": "pgoutput",
+        "database.hostname": "127.0.0.1", "database.port": production.server().port(), "database.user": "connector",
+        "database.password": "secret", "database.dbname": production.dba.name(), "topic.prefix": worker.name("shop"),
+        "table.include.list": "public.bin", "publication.name": "bins", "tombstones.on.delete": false});
+    let stopped = json!({"name": worker.name("out"), "config": config, "initial_state": "STOPPED"});
+    assert_eq!(worker.call("POST", "/connectors", stopped).await.0, 201);
+    let theirs =
+        json!({"partition": {"server": worker.name("shop")}, "offset": {"lsn": reached, "lsn_commit": reached}});
+    assert_eq!(worker.call("PATCH", &worker.path("out", "/offsets"), json!({"offsets": [theirs]})).await.0, 200);
+    worker.tell("PUT", "out", "/resume").await;
+    worker.until_gap("out", "another standby").await;
+    let value = &worker.topic("shop.public.bin").until_count(1).await[0].value;
+    assert_eq!((&value["op"], &value["before"]["code"]), (&json!("d"), &json!("A1")));
+}
+
+on_databases!(a_position_is_not_used_on_a_server_that_an_address_has_just_moved_to: postgres Postgres, mysql MySql);
+async fn a_position_is_not_used_on_a_server_that_an_address_has_just_moved_to(kind: Kind) {
+    let (mut worker, production) = (Worker::prepare("").with_failpoints(), Production::start(kind, NOTE).await);
+    production.let_connector_read_log().await;
+    let (standby, first) = (production.standby().await, production.server().address());
+    production.until_replicated_to(&standby).await;
+    standby.stop_following().await;
+    standby.dba.run(if kind == Kind::Postgres { "SELECT pg_promote()" } else { "SET GLOBAL read_only = 0" }).await;
+    let (address, failpoint) = (Proxy::to(&first).await, worker.arm("source.log.install", "after", "freeze"));
+    let more = json!({"connection.url": production.connector_url().replace(&first, &address.address), "capture.method": "log"});
+    worker.resume().await;
+    worker.put("out", worker.source_config(&production.dba, "note", more)).await;
+    failpoint.until_fired().await;
+    worker.until_frozen().await;
+    address.redirect(&standby.server().address());
+    worker.signal("-CONT");
+    until("the refusal", async || worker.log(), |log| log.contains("another server than the source's session")).await;
 }
 
 on_databases!(a_change_to_triggers_after_a_failover_loses_nothing: postgres Postgres, mysql MySql);

@@ -142,6 +142,10 @@ pub fn server_error(state: &str, message: &str, routine: Option<&str>, detail: O
         ("40", _) | (_, "55P03" | "42P07" | "42701") => (Fault::Contention, ""),
         // A replication slot is still in use.
         (_, "55006") if routine == Some("ReplicationSlotAcquire") => (Fault::Contention, ""),
+        (_, "58P01") if routine == Some("WalSndSegmentOpen") => (
+            Fault::Misconfigured,
+            "; put the file back from an archive, or run pg_drop_replication_slot on the source's slot, which opens a gap",
+        ),
         ("08" | "53" | "57" | "58", _) | (_, "25006") => (Fault::Unavailable, ""),
         (_, "42P01" | "42703" | "42804" | "42P10") => (Fault::Outdated, ""),
         // A cached plan's result has changed. The message is in the server's language, but the routine's name is not.
