@@ -6,19 +6,17 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rdkafka::config::FromClientConfigAndContext;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::producer::{FutureRecord, Producer};
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::ends::{EndWatch, KnownEnds};
 use super::factory::{client_config, create, producer_config};
 use super::plain_producer;
-use super::plain_producer::{PlainClient, PlainProducer};
+use super::plain_producer::PlainProducer;
 use crate::connector::{Error, ErrorClass, Result, TopicPartition};
 use crate::kafka::auth::security::ClientCredentials;
 use crate::kafka::auth::tokens::TakesTokens;
 use crate::kafka::librdkafka::contexts::LoggingContext;
-use crate::kafka::librdkafka::errors::classify;
 use crate::kafka::librdkafka::{native, offsets};
 use crate::kafka::{ClientRole, ClientSettings, Clients};
 
@@ -219,26 +217,14 @@ impl Cluster {
 
     /// Returns a partition's first offset, and its end including open transactions. It blocks.
     pub fn watermarks(&self, partition: &TopicPartition) -> Result<(i64, i64)> {
-        self.ask_leaders(|producer| offsets::watermarks(producer.client(), partition, REQUEST_TIMEOUT))
+        offsets::await_leaders(|| {
+            offsets::watermarks(self.producer.for_metadata().client(), partition, REQUEST_TIMEOUT)
+        })
     }
 
     /// Returns the end of each partition, including open transactions. It blocks.
     pub fn ends(&self, partitions: &[TopicPartition]) -> Result<Vec<i64>> {
-        self.ask_leaders(|producer| offsets::ends(producer.client(), partitions, REQUEST_TIMEOUT))
-    }
-
-    fn ask_leaders<T>(&self, ask: impl Fn(&PlainClient) -> KafkaResult<T>) -> Result<T> {
-        use RDKafkaErrorCode::{LeaderNotAvailable, NotLeaderForPartition, UnknownPartition, UnknownTopicOrPartition};
-        // The brokers learn of a topic a moment after it has been created.
-        let (producer, deadline) = (self.producer.for_metadata(), Instant::now() + Duration::from_secs(1));
-        loop {
-            match ask(&producer) {
-                Err(KafkaError::MetadataFetch(
-                    UnknownPartition | UnknownTopicOrPartition | LeaderNotAvailable | NotLeaderForPartition,
-                )) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
-                outcome => return outcome.map_err(classify),
-            }
-        }
+        offsets::await_leaders(|| offsets::ends(self.producer.for_metadata().client(), partitions, REQUEST_TIMEOUT))
     }
 
     pub async fn send(&self, topic: &str, key: &str, value: Option<&[u8]>) -> Result<()> {

@@ -72,7 +72,7 @@ impl TopicScan<'_> {
             // This also fetches the metadata that makes the assignment quick.
             let partition = TopicPartition { topic: self.topic.name.clone(), number };
             let (first, stable) =
-                offsets::watermarks(consumer.client(), &partition, REQUEST_TIMEOUT).map_err(classify)?;
+                offsets::await_leaders(|| offsets::watermarks(consumer.client(), &partition, REQUEST_TIMEOUT))?;
             if stable < cursor.next {
                 return Ok(None);
             }

@@ -1,14 +1,15 @@
 //! Asks the brokers where partitions begin and end, as far as the client's isolation level shows. Every call blocks.
 
 use std::slice;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Offset};
 
+use super::errors::classify;
 use super::native;
-use crate::connector::TopicPartition;
+use crate::connector::{Result, TopicPartition};
 
 /// Returns a partition's first offset and its end.
 ///
@@ -30,6 +31,20 @@ pub fn ends<C: ClientContext>(
     timeout: Duration,
 ) -> KafkaResult<Vec<i64>> {
     of_all(client, partitions, Offset::End, timeout)
+}
+
+/// Repeats one of those queries for up to a second, since the brokers learn of a new topic or leader only after a moment.
+pub fn await_leaders<T>(query: impl Fn() -> KafkaResult<T>) -> Result<T> {
+    use RDKafkaErrorCode::{LeaderNotAvailable, NotLeaderForPartition, UnknownPartition, UnknownTopicOrPartition};
+    let deadline = Instant::now() + Duration::from_secs(1);
+    loop {
+        match query() {
+            Err(KafkaError::MetadataFetch(
+                UnknownPartition | UnknownTopicOrPartition | LeaderNotAvailable | NotLeaderForPartition,
+            )) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(50)),
+            outcome => return outcome.map_err(classify),
+        }
+    }
 }
 
 fn of_all<C: ClientContext>(
