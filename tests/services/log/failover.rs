@@ -87,6 +87,38 @@ async fn a_source_leaves_a_primary_that_is_made_read_only() {
     assert_eq!(publish_note(&worker, &standby.dba, 1).await, [1]);
 }
 
+on_databases!(a_source_first_publishes_what_a_primary_has_that_is_made_read_only: postgres Postgres, mysql MySql);
+async fn a_source_first_publishes_what_a_primary_has_that_is_made_read_only(kind: Kind) {
+    // With a Kafka transaction for each, these take longer than the source does to look at the server again.
+    const NOTES: usize = 600;
+    let (worker, Production { dba: db, .. }, []) = &with_standbys(kind).await;
+    worker.change("out", json!({"batch.max.rows": 1})).await;
+    publish_note(worker, db, 0).await;
+    db.run(&Vec::from_iter((1..NOTES).map(|note| format!("INSERT INTO note VALUES ({note})"))).join(";")).await;
+    if kind == Kind::Postgres {
+        db.run("ALTER SYSTEM SET default_transaction_read_only = on").await;
+    }
+    db.run(if kind == Kind::Postgres { "SELECT pg_reload_conf()" } else { "SET GLOBAL read_only = 1" }).await;
+    until("the source to leave", async || worker.log(), |log| log.contains("has become read-only")).await;
+    assert_eq!(worker.topic("note").read().await.len(), NOTES);
+}
+
+#[tokio::test]
+async fn a_second_replica_need_not_have_anything_that_the_first_wrote() {
+    let (worker, mut production, [first, second]) = with_standbys(Kind::MySql).await;
+    publish_note(&worker, &production.dba, 1).await;
+    production.until_replicated_to(&first).await;
+    production.until_replicated_to(&second).await;
+    production.fail_over_to(first).await;
+    publish_note(&worker, &production.dba, 2).await;
+    worker.stop_connector("out").await;
+    production.fail_over_to(second).await;
+    production.dba.run("INSERT INTO note VALUES (3)").await;
+    worker.tell("PUT", "out", "/resume").await;
+    worker.until_healthy("out").await;
+    assert_eq!(publish_note(&worker, &production.dba, 4).await, [1, 2, 3, 4]);
+}
+
 #[tokio::test]
 async fn a_replica_may_have_deleted_transactions_of_its_own() {
     let (worker, mut production, [standby]) = with_standbys(Kind::MySql).await;

@@ -1,5 +1,6 @@
 //! Makes batches from the log, and lets the server forget what Kafka has.
 
+mod demotion;
 mod exchange;
 mod opening;
 mod receiving;
@@ -28,6 +29,7 @@ use crate::source::table::feed::{ChangeFeed, FeedStanding, RefusedChange};
 use crate::source::table::record_builder::CapturedChange;
 use crate::source::table::tracking::reopening::{self, Reopening};
 use crate::sql::{LogCapture, LogStream, RowId, Session, retype};
+use demotion::Demotion;
 use opening::{OpenTables, Surveyed};
 
 /// How often a position is committed that only other tables' changes have moved, and how often one that has not moved.
@@ -76,6 +78,7 @@ pub struct LogFeed {
     repairs: Vec<String>,
     in_flight: VecDeque<Sent>,
     confirmed: u64,
+    demotion: Option<Demotion>,
 }
 
 impl LogFeed {
@@ -108,6 +111,7 @@ impl LogFeed {
             repairs: Vec::new(),
             in_flight: VecDeque::new(),
             confirmed: 0,
+            demotion: None,
             session,
             log,
             capture,
@@ -129,10 +133,7 @@ impl LogFeed {
 
     /// Looks for changed tables, takes up what operators have stored, and notes where the log ends and what holds it back.
     async fn look_around(&mut self) -> Result<()> {
-        // A primary that has been demoted keeps its sessions, and its log only falls silent.
-        if self.session.dialect.administration().is_read_only(&mut self.session).await? {
-            return Err(Fault::Unavailable.error("the server has become read-only, as in a switchover"));
-        }
+        self.leave_if_demoted().await?;
         let was_reopening = self.reopening.is_some();
         self.check_catalog().await?;
         self.tables.catalog.rest();

@@ -69,7 +69,10 @@ pub async fn dump(endpoint: &MySqlEndpoint, server_id: u32, token: &Token, offse
     let request = match offset {
         Some(offset) => request.with_filename(file.as_bytes()).with_pos(place_of(offset)),
         None if token.gtids.sources().is_empty() => {
-            connection.exec_drop("SET @slave_connect_state = ?", (token.gtids.text(),)).await.map_err(classify)?;
+            connection
+                .exec_drop("SET @slave_connect_state = ?", (token.gtids.position_text(),))
+                .await
+                .map_err(classify)?;
             request
         }
         None => request.with_gtid().with_gtid_set(sids(token)?),

@@ -10,8 +10,9 @@ use crate::sql::dialect::join;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Gtids {
-    /// MariaDB's: for each domain, the server and the number of its last transaction.
-    domains: BTreeMap<u32, (u32, u64)>,
+    /// MariaDB's: for each domain, the servers that have written in it, each with the number of its last transaction. The
+    /// server that wrote last comes last.
+    domains: BTreeMap<u32, Vec<(u32, u64)>>,
     /// MySQL's: for each server's uuid, with `:tag` if there is one, the ranges of numbers in rising order.
     sources: BTreeMap<String, Vec<(u64, u64)>>,
 }
@@ -41,7 +42,9 @@ impl Gtids {
     }
 
     pub fn add_of_domain(&mut self, domain: u32, server: u32, number: u64) {
-        self.domains.insert(domain, (server, number));
+        let writers = self.domains.entry(domain).or_default();
+        writers.retain(|(other, _)| *other != server);
+        writers.push((server, number));
     }
 
     pub fn add_of_source(&mut self, source: String, number: u64) {
@@ -56,14 +59,27 @@ impl Gtids {
         });
     }
 
-    /// Goes back in each domain to the last transaction that a MariaDB with this `gtid_binlog_state` has from the same
-    /// server. It would refuse to send its binlog from one that it lacks.
+    /// Goes back in each domain to the last of these transactions that a MariaDB with this `gtid_binlog_state` has. It
+    /// would refuse to send its binlog from one that it lacks.
     pub fn limit_to(&mut self, state: &str) {
-        for (domain, (server, last)) in state.split(',').flat_map(|entry| Self::parse(entry).domains) {
-            if let Some((_, number)) = self.domains.get_mut(&domain).filter(|(ours, _)| *ours == server) {
-                *number = last.min(*number);
+        for (domain, theirs) in Self::parse(state).domains {
+            let Some(ours) = self.domains.get_mut(&domain) else { continue };
+            let in_both = |&(server, number): &(u32, u64)| {
+                theirs.iter().find(|(other, _)| *other == server).map(|(_, last)| (server, number.min(*last)))
+            };
+            let mut shared = Vec::from_iter(ours.iter().filter_map(in_both));
+            // Without gtid_strict_mode, the last transaction need not have the highest number.
+            if !shared.is_empty() && shared.last() != ours.last() {
+                shared.sort_by_key(|(_, number)| *number);
+                *ours = shared;
             }
         }
+    }
+
+    /// Returns the last transaction of each domain, as MariaDB takes it from a replica.
+    pub fn position_text(&self) -> String {
+        let lasts = self.domains.iter().filter_map(|(domain, writers)| Some((domain, writers.last()?)));
+        join(lasts, ",", |(domain, (server, number))| format!("{domain}-{server}-{number}"))
     }
 
     /// Returns MySQL's ranges by their source.
@@ -72,7 +88,9 @@ impl Gtids {
     }
 
     pub fn text(&self) -> String {
-        let domains = self.domains.iter().map(|(domain, (server, number))| format!("{domain}-{server}-{number}"));
+        let domains = self.domains.iter().flat_map(|(domain, writers)| {
+            writers.iter().map(move |(server, number)| format!("{domain}-{server}-{number}"))
+        });
         let ranges = |ranges: &[(u64, u64)]| join(ranges, ":", |(first, last)| format!("{first}-{last}"));
         let sources = self.sources.iter().map(|(source, all)| format!("{source}:{}", ranges(all)));
         join(domains.chain(sources), ",", |entry| entry)
@@ -113,9 +131,24 @@ mod tests {
     }
 
     #[test]
-    fn a_domain_keeps_its_last_transaction() {
+    fn a_domain_goes_back_to_an_earlier_primary_if_a_replica_has_nothing_of_the_last_one_s_term() {
+        for (published, state, expected) in [
+            ("0-2-90,0-1-100", "0-1-50,0-2-120", "0-2-90"),
+            ("0-1-100,0-2-105", "0-1-100,0-3-110", "0-1-100"),
+            ("0-1-100,0-2-7", "0-1-100,0-2-9", "0-2-7"),
+        ] {
+            let mut gtids = Gtids::parse(published);
+            gtids.limit_to(state);
+            assert_eq!(gtids.position_text(), expected);
+        }
+    }
+
+    #[test]
+    fn a_domain_keeps_each_server_s_last_transaction() {
         let mut gtids = Gtids::parse("0-1-5,2-1-9");
         gtids.add_of_domain(0, 7, 6);
-        assert_eq!(gtids.text(), "0-7-6,2-1-9");
+        gtids.add_of_domain(0, 1, 7);
+        assert_eq!([gtids.text(), gtids.position_text()], ["0-7-6,0-1-7,2-1-9", "0-1-7,2-1-9"]);
+        assert_eq!(Gtids::parse(&gtids.text()), gtids);
     }
 }
