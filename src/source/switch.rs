@@ -62,7 +62,7 @@ pub async fn start(
 fn check_may_change(config: &TableSourceConfig) -> Result<()> {
     match config.settings.transactions {
         true => Err(Error::setup(
-            "capture.method cannot change while transactions=true; set that to false until the change is done",
+            "capture.method cannot change while transactions=true; set that to false, on this source and on its sinks, until the change is done",
         )),
         false => Ok(()),
     }

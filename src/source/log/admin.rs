@@ -71,7 +71,11 @@ impl LogAdmin {
         let spec = selection::spec(selection::names(&mut session, &self.0, context).await?, &tables);
         let mut problems = self.0.database.log()?.problems(&mut session, &spec).await?;
         for table in tables.iter().flat_map(|captured| captured.involved()) {
-            problems.extend(session.missing_rights(&table, &[Right::Select]).await?);
+            if let Some(lack) = session.missing_rights(&table, &[Right::Select]).await? {
+                let accounts = session.dialect.administration().accounts(&mut session, None).await?;
+                problems
+                    .push(format!("{lack}; run {}", session.grants(&table, &[Right::Select], &accounts).join("; ")));
+            }
         }
         Ok(problems)
     }

@@ -39,6 +39,10 @@ async fn validate_names_all_that_is_missing() {
     db.admin().await.run(&format!("REVOKE REPLICATION SLAVE ON *.* FROM {}_source", db.name())).await;
     let (code, text) = validate(&worker, &worker.source_config(&db, "item", json!({})), &[]).await;
     assert!(code == 1 && text.contains("GRANT REPLICATION SLAVE, REPLICATION CLIENT"), "{text}");
+    let db = Db::logged(Kind::Postgres, tables).await;
+    db.admin().await.run("DROP TABLE item; CREATE TABLE item (id int PRIMARY KEY)").await;
+    let (code, text) = validate(&worker, &worker.source_config(&db, "item", json!({})), &[]).await;
+    assert!(code == 1 && text.contains(r#"GRANT SELECT ON "public"."item" TO"#), "{text}");
 }
 
 #[tokio::test]
@@ -251,4 +255,20 @@ async fn other_readers_of_the_log_get_no_message_from_a_source_or_a_sink() {
             0
         );
     }
+}
+
+on_databases!(a_table_with_the_name_of_an_alias_changes_its_method_and_is_purged: postgres Postgres, mysql MySql);
+async fn a_table_with_the_name_of_an_alias_changes_its_method_and_is_purged(kind: Kind) {
+    let (worker, db) = (Worker::start().await, Db::logged(kind, "CREATE TABLE t (id int PRIMARY KEY)").await);
+    let before = db.objects().await;
+    worker.publish(&db, "t", json!({"connection.url": db.url_as("app"), "capture.method": "triggers"})).await;
+    for (count, method) in (1..).zip(["log", "triggers"]) {
+        worker.change("out", json!({"capture.method": method})).await;
+        until("the capture to change", async || db.objects().await, |now| (*now == before) == (method == "log")).await;
+        db.run(&format!("INSERT INTO t VALUES ({count})")).await;
+        worker.topic("t").until_count(count).await;
+    }
+    worker.drain(&["out"]).await;
+    worker.tell("DELETE", "out", "?purge=true").await;
+    assert_eq!(db.objects().await, before);
 }

@@ -136,8 +136,10 @@ impl TriggerCapture for MySql {
     }
 
     fn begin_exclusive(&self, source: &TableName, publishing: &TableName) -> String {
+        // No two tables may be locked under one name.
+        let alias = if source.name.eq_ignore_ascii_case("t") { " AS published" } else { "" };
         format!(
-            "{WHILE_IN_TRANSACTION}; LOCK TABLES {} WRITE, {} AS t READ",
+            "{WHILE_IN_TRANSACTION}; LOCK TABLES {}{alias} WRITE, {} AS t READ",
             self.qualify(source),
             self.qualify(publishing)
         )
