@@ -189,7 +189,9 @@ pub async fn select<S: TableSelector>(
     let mut captured: Vec<S::Table> = Vec::new();
     if let Some(compat) = &config.compat {
         for name in compat.tables(session).await? {
-            let Some(table) = session.describe(&name).await? else { continue };
+            // Another source's triggers may fill publishing tables in this database.
+            let found = session.describe(&name).await?.filter(|table| table.column(adb::SHAPE).is_none());
+            let Some(table) = found else { continue };
             let mut own = config.default.clone();
             compat.adapt(session, &table, &mut own.settings).await?;
             captured.push(selector.apply(session, table, &own, 0).await?);

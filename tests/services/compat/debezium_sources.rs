@@ -156,3 +156,24 @@ async fn a_delete_and_the_next_insert_are_not_taken_for_a_change_of_key() {
     db.admin().await.run("SET @unused = 0 /*!80020 , binlog_transaction_compression = ON */; BEGIN; DELETE FROM bin; INSERT INTO other VALUES (7); COMMIT").await;
     assert_eq!(until_changes(&worker, &db, "other", 1).await, ["c {id:7}"]);
 }
+
+on_databases!(the_publishing_tables_of_another_source_are_passed_over: postgres Postgres, mysql MySql);
+async fn the_publishing_tables_of_another_source_are_passed_over(kind: Kind) {
+    let (worker, db) = (Worker::start().await, Db::logged(kind, BIN).await);
+    let triggers = json!({"connection.url": db.url_as("app"), "capture.method": "triggers"});
+    worker.put("other", worker.source_config(&db, "bin", triggers)).await;
+    worker.until_healthy("other").await;
+    worker.put("out", source_config(&worker, &db, "shop", json!({})).await).await;
+    worker.until_healthy("out").await;
+    worker.until_backfilled("out").await;
+
+    // The log then has rows of a table that is gone.
+    worker.stop_connector("out").await;
+    db.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    worker.drain(&["other"]).await;
+    worker.tell("DELETE", "other", "?purge=true").await;
+    db.run("INSERT INTO bin VALUES ('B2', 2)").await;
+    worker.tell("PUT", "out", "/resume").await;
+    assert_eq!(until_changes(&worker, &db, "bin", 2).await, ["c {code:A1,qty:1}", "c {code:B2,qty:2}"]);
+    assert_eq!(worker.gap_causes("out").await, [""; 0]);
+}

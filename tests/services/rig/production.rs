@@ -178,9 +178,14 @@ impl Production {
         self.dba
             .until_rows(&format!("SELECT active FROM pg_replication_slots WHERE slot_name = '{link}'"), &["t"])
             .await;
-        // The standby keeps no copy until the slot has passed the last transaction.
+        // The standby keeps no copy until the slot has passed the last transaction, which takes a reader.
+        let advance = format!(
+            "SELECT pg_replication_slot_advance(slot_name, pg_current_wal_lsn()) FROM pg_replication_slots
+             WHERE slot_name = '{slot}' AND NOT active"
+        );
         let synchronize = async || {
             self.dba.run("SELECT pg_log_standby_snapshot()").await;
+            self.dba.run(&advance).await;
             standby.dba.run("SELECT pg_sync_replication_slots()").await;
             standby.dba.rows("SELECT slot_name FROM pg_replication_slots").await
         };

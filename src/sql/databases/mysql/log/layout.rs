@@ -14,7 +14,7 @@ use super::values::{Charset, LoggedColumn};
 use crate::record::{Type, Value};
 use crate::sql::databases::mysql::family::{Family, family};
 use crate::sql::databases::mysql::types::{self, ColumnTraits};
-use crate::sql::{Cell, Column, FollowedTable, RowChange, RowImage, RowLayout};
+use crate::sql::{Cell, Column, FollowedTable, RowChange, RowImage, RowLayout, adb};
 
 /// The columns that a server adds for an index on an expression or on a hash, and shows to nobody.
 const INTERNAL_PREFIXES: [&str; 2] = ["!hidden!", "DB_ROW_HASH_"];
@@ -55,6 +55,11 @@ impl MapReader {
             logged.push((one, place));
         }
         Ok(Some(MappedTable { layout: Arc::new(RowLayout { table, columns }), logged }))
+    }
+
+    /// Whether the table is one that a source's triggers fill. No pattern selects such a table.
+    pub fn is_of_publishing_table(&self, map: &TableMapEvent) -> bool {
+        self.columns(map).is_ok_and(|columns| columns.iter().any(|column| column.name == adb::SHAPE))
     }
 
     fn columns(&self, map: &TableMapEvent) -> io::Result<Vec<LoggedColumn>> {

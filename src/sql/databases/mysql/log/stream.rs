@@ -274,7 +274,10 @@ impl BinlogReader {
                 if self.strays.len() >= MAX_STRAYS {
                     self.strays.clear();
                 }
-                self.ready.extend(self.strays.insert(name.clone()).then_some(LogEvent::Stray(name)));
+                if !self.strays.contains(&name) && !self.map_reader.is_of_publishing_table(&map) {
+                    self.strays.insert(name.clone());
+                    self.ready.push_back(LogEvent::Stray(name));
+                }
                 Mapped::Other
             }
         };
