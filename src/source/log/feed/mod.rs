@@ -131,6 +131,23 @@ impl LogFeed {
         Ok(())
     }
 
+    /// Fails once the source is done with a server that has become read-only.
+    async fn leave_if_demoted(&mut self) -> Result<()> {
+        let earlier = self.demotion.take();
+        if !self.session.dialect.administration().is_read_only(&mut self.session).await? {
+            return Ok(());
+        }
+        let reached = &self.published.position;
+        let demotion = match earlier {
+            Some(earlier) => earlier,
+            None => Demotion::new(self.log.end(&mut self.session).await?, reached.clone()),
+        };
+        if self.demotion.insert(demotion).is_over(reached, self.confirmed, self.config.database.timeout) {
+            return Err(Fault::Unavailable.error("the server has become read-only, as in a switchover"));
+        }
+        Ok(())
+    }
+
     /// Looks for changed tables, takes up what operators have stored, and notes where the log ends and what holds it back.
     async fn look_around(&mut self) -> Result<()> {
         self.leave_if_demoted().await?;
