@@ -120,7 +120,7 @@ impl TopicScan<'_> {
             }
             if progressed.elapsed() > MAX_STALL {
                 return Err(Fault::Unavailable
-                    .error(format!("cannot read {name} to its end: Kafka is down, or a transaction is still open")));
+                    .error(format!("cannot read {name} to its end: Kafka is down, or a transaction is still open; if this lasts, look for it with `kafka-transactions.sh find-hanging`")));
             }
             // Transaction markers and aborted records move the position, but are not delivered.
             if let Some(Offset::Offset(position)) =

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::rig::{BIN, BINS, Db, Kind, Link, OwnServer, Proxy, Worker};
+use crate::rig::{BIN, BINS, Db, Kind, Link, OwnServer, Proxy, Worker, unique_name, until};
 
 /// Any record that is applied out of order, or twice, becomes a dead letter.
 async fn guard_order(target: &Db) {
@@ -144,7 +144,7 @@ async fn a_silent_link_times_out_and_the_api_still_answers(kind: Kind) {
 #[tokio::test]
 async fn while_kafka_is_down_the_application_can_write_and_alter_and_nothing_is_lost() {
     let kafka = OwnServer::start("kafka");
-    let mut worker = Worker::prepare(&format!("bootstrap.servers={}", kafka.address()));
+    let mut worker = Worker::prepare_at(kafka.address(), &unique_name(), "").with_failpoints();
     worker.resume().await;
     let (source, target) = (
         Db::new(Kind::Postgres, BIN).await,
@@ -153,9 +153,14 @@ async fn while_kafka_is_down_the_application_can_write_and_alter_and_nothing_is_
     source.run(&format!("INSERT INTO bin SELECT n, n FROM {}", source.numbers(3000))).await;
     worker.subscribe(&target, "bin", json!({"insert.mode": "insert"})).await;
     // The backfill holds a snapshot of the table itself.
-    worker.publish(&source, "bin", json!({"batch.max.rows": 10})).await;
+    let failpoint = worker.arm("source.publish", "after", "freeze");
+    worker.put("out", worker.source_config(&source, "bin", json!({"batch.max.rows": 10}))).await;
+    failpoint.until_fired().await;
+    worker.until_frozen().await;
+    // A lone broker that is killed while it writes a transaction's markers can leave that transaction open for good.
+    until("the first batch", async || worker.topic("bin").read_raw().await.len(), |count| *count == 10).await;
     kafka.stop();
-    assert!(!worker.log().contains("backfill has read its last row"), "Kafka stopped too late");
+    worker.signal("-CONT");
 
     source.run("SET lock_timeout = '8s'; ALTER TABLE bin ADD COLUMN shelf int; ALTER TABLE bin DROP COLUMN shelf; INSERT INTO bin VALUES ('A1', 1)").await;
     worker.until_task("out", "held up", |task| task["trace"].is_string()).await;
