@@ -13,13 +13,14 @@ use super::log::state::{Published, StoredOffsets, TableState};
 use super::table::backfill_progress::{BackfillOrder, BackfillProgress};
 use super::table::config::settings::CaptureMethod;
 use super::table::config::source_config::TableSourceConfig;
+use super::table::feed::Successor;
 use super::table::hidden::filter::FILTER_CHANGED;
 use super::table::shard::Buckets;
 use super::table::task::FeedTask;
 use super::table::transactions::TransactionTracker;
 use super::trigger::admin::backlog::measure;
 use super::trigger::admin::purge;
-use super::trigger::feed::TriggerFeed;
+use super::trigger::feed::{TriggerFeed, TriggerSuccessor};
 use super::trigger::install::continuity;
 use super::trigger::state::mutex::MutexRow;
 use super::trigger::state::receipt::Receipt;
@@ -95,7 +96,7 @@ async fn start_log(
     if let Some(feed) = leave_triggers(&mut session, config, context, offsets, &installed, mutex_rows).await? {
         return Ok(Box::new(FeedTask::new(feed, &config.settings, None)));
     }
-    let feed = LogFeed::start(session, installed, config, context, offsets).await?;
+    let feed = LogFeed::start(session, installed, None, config, context, offsets).await?;
     Ok(Box::new(FeedTask::new(feed, &config.settings, transactions)))
 }
 
@@ -157,11 +158,10 @@ async fn leave_triggers(
             }
             let (waiting, failed, _) = measure(session, &layout).await?;
             if waiting > 0 {
-                let by_reference = state.shapes.last().is_some_and(|shape| shape.by_reference);
                 draining.push(TriggerTable {
                     base: captured.base.clone(),
                     publishing: publishing.clone(),
-                    by_reference,
+                    by_reference: state.is_by_reference(),
                 });
             } else if failed > 0 {
                 entries.open_gap(source, Gap::new("rows that its triggers had staged were marked as failed")).await?;
@@ -190,6 +190,8 @@ async fn leave_triggers(
             if has_new_gaps || !is_done {
                 backfill.start_again();
             }
+            // The rows of the last references were read after the cut, and may show changes that the log has.
+            let references_until = if state.is_by_reference() { installed.log.mark(session).await? } else { 0 };
             let inherited = TableState {
                 key: state.key().unwrap_or_default().to_vec(),
                 fields: state.fields.clone(),
@@ -199,6 +201,7 @@ async fn leave_triggers(
                 columns: state.columns.clone(),
                 filter: state.filter.clone(),
                 backfill,
+                references_until,
                 ..TableState::default()
             };
             entries.put_cut(source, &Cut { inherited: Some(inherited), ..cut }).await?;
@@ -249,14 +252,14 @@ async fn leave_log(
         let mut session = config.database.connect(ConnectionPurpose::Capture).await?;
         let installed = install::install(&mut session, config, context, offsets).await?;
         if installed.gap.is_some() {
-            return read_log(session, installed, config, context, offsets).await.map(Some);
+            return read_log(session, installed, None, config, context, offsets).await.map(Some);
         }
         capture = installed.capture;
     }
-    if !tables.is_empty() {
-        // Starting a feed installs the triggers. It publishes nothing unless it is read.
-        drop(TriggerFeed::start(config, context, offsets).await?);
-    }
+    let successor: Option<Box<dyn Successor>> = match tables.is_empty() {
+        true => None,
+        false => Some(Box::new(TriggerSuccessor::install(config, context, offsets).await?)),
+    };
     if !std::mem::replace(&mut capture.is_leaving, true) {
         entries.put_capture(&capture).await?;
     }
@@ -293,7 +296,7 @@ async fn leave_log(
         let installed = install::install(&mut session, config, context, offsets).await?;
         // After a gap the log may be another, in which the cuts mean nothing.
         let Some(cause) = installed.gap else {
-            return read_log(session, installed, config, context, offsets).await.map(Some);
+            return read_log(session, installed, successor, config, context, offsets).await.map(Some);
         };
         for captured in &tables {
             entries.open_gap(&captured.table.name.to_string(), Gap::new(cause)).await?;
@@ -326,10 +329,11 @@ async fn leave_log(
 async fn read_log(
     session: Session,
     installed: Installed,
+    successor: Option<Box<dyn Successor>>,
     config: &TableSourceConfig,
     context: &TaskContext,
     offsets: &[SourceOffset],
 ) -> Result<Box<dyn SourceTask>> {
-    let feed = LogFeed::start(session, installed, config, context, offsets).await?;
+    let feed = LogFeed::start(session, installed, successor, config, context, offsets).await?;
     Ok(Box::new(FeedTask::new(feed, &config.settings, None)))
 }

@@ -1,8 +1,8 @@
 //! Holds what a running task knows about one table, and decides what to publish of its logged changes.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::read_ahead::ReadAhead;
 use super::reading::{Part, RowReading, place_of, values_at};
 use super::selection::LogTable;
 use super::state::TableState;
@@ -13,9 +13,6 @@ use crate::source::table::hidden;
 use crate::source::table::record_builder::{CapturedChange, ChangeDetails, RecordBuilder};
 use crate::source::table::reference::Referred;
 use crate::sql::{Dialect, LoggedTransaction, RowChange, RowId, RowImage, RowLayout};
-
-/// Past this many keys, every key of the table counts as read.
-const MAX_REFERENCED_KEYS: usize = 100_000;
 
 pub const TOO_LITTLE: &str = "the log has changes to it that lack its key, or that cannot be read";
 
@@ -48,8 +45,8 @@ pub struct Follower {
     /// On the way to triggers, the offset from which those have the table's changes.
     pub cut: Option<u64>,
     reading: Option<RowReading>,
-    /// The addresses whose rows have been read ahead of the log, or `None` if any may have been.
-    referenced: Option<HashSet<Vec<String>>>,
+    /// It knows rows by their addresses.
+    read_ahead: ReadAhead,
 }
 
 fn identity_text<'a>(values: impl Iterator<Item = &'a Value>) -> Vec<String> {
@@ -57,7 +54,7 @@ fn identity_text<'a>(values: impl Iterator<Item = &'a Value>) -> Vec<String> {
 }
 
 impl Follower {
-    pub fn new(dialect: &dyn Dialect, captured: LogTable, state: TableState, offset: u64) -> Self {
+    pub fn new(dialect: &dyn Dialect, captured: LogTable, state: TableState) -> Self {
         if let Some(mirror) = &captured.mirror {
             mirror.remember(&state.columns);
         }
@@ -67,7 +64,7 @@ impl Follower {
             referred: Referred::default_of(dialect, &captured),
             notes_commits: captured.compat.is_some(),
             identity_builder: RecordBuilder::of_columns(dialect, &captured, &captured.identity()),
-            referenced: (state.references_until <= offset).then(HashSet::new),
+            read_ahead: ReadAhead::new(state.references_until),
             is_changed: true,
             backfill: None,
             cut: None,
@@ -135,12 +132,9 @@ impl Follower {
         if self.captured.compat.is_some() && self.backfill.is_none() {
             reading.mark_unavailable(&mut change);
         }
-        let is_referenced = |image: &RowImage, identity: &[usize]| match &self.referenced {
-            Some(keys) => {
-                !keys.is_empty()
-                    && keys.contains(&identity_text(identity.iter().filter_map(|place| image[*place].known())))
-            }
-            None => true,
+        let is_referenced = |image: &RowImage, identity: &[usize]| {
+            let address = || identity_text(identity.iter().filter_map(|place| image[*place].known()));
+            self.read_ahead.may_show(commit.offset, address)
         };
         let (parts, record_builder) =
             (reading.read(&self.captured, change, is_referenced), reading.record_builder.clone());
@@ -193,18 +187,15 @@ impl Follower {
     /// The row that is read for a reference may be newer than changes that are still to come in the log. So those become
     /// references too, until the log has caught up with the read.
     pub fn refer_to(&mut self, identity: Vec<Value>, id: RowId) -> CapturedChange {
-        if let Some(keys) = self.referenced.as_mut().filter(|_| !self.captured.by_reference) {
-            keys.insert(identity_text(identity.iter().take(self.captured.address().len())));
+        if !self.captured.by_reference {
+            self.read_ahead.add(identity_text(identity.iter().take(self.captured.address().len())));
         }
-        self.referenced.take_if(|keys| keys.len() > MAX_REFERENCED_KEYS);
         CapturedChange { id: Some(id), ..CapturedChange::new(Op::Upsert, identity) }
     }
 
     /// Forgets what the log has passed. Nothing may be pending.
     pub fn reach(&mut self, offset: u64) {
-        if self.state.references_until <= offset && self.referenced.as_ref().is_none_or(|keys| !keys.is_empty()) {
-            self.referenced = Some(HashSet::new());
-        }
+        self.read_ahead.settle(self.state.references_until, offset);
         self.is_changed |= self.state.covered.take_if(|covered| covered.through <= offset).is_some();
     }
 }

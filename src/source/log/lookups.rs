@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::follower::{Follower, Pending};
 use crate::connector::Result;
 use crate::record::{Op, Value};
+use crate::source::table::feed::Successor;
 use crate::source::table::record_builder::{CapturedChange, RecordBuilder};
 use crate::source::table::selection::CapturedTable;
 use crate::sql::statement::rows::{Matching, select_matching, slices};
@@ -24,11 +25,12 @@ pub async fn begin_snapshot(session: &mut Session, captured: &CapturedTable) -> 
 pub async fn complete(
     session: &mut Session,
     follower: &Follower,
+    successor: &mut Option<Box<dyn Successor>>,
     all: Vec<Pending>,
     budget: &mut usize,
 ) -> Result<Option<Vec<Whole>>> {
     begin_snapshot(session, &follower.captured).await?;
-    let whole = read(session, follower, all, *budget).await?;
+    let whole = read(session, follower, successor, all, *budget).await?;
     session.commit().await?;
     let weight = whole.iter().flatten().map(|(_, change)| Value::total_weight(&change.values)).sum();
     *budget = budget.saturating_sub(weight);
@@ -38,6 +40,7 @@ pub async fn complete(
 async fn read(
     session: &mut Session,
     follower: &Follower,
+    successor: &mut Option<Box<dyn Successor>>,
     all: Vec<Pending>,
     budget: usize,
 ) -> Result<Option<Vec<Whole>>> {
@@ -66,6 +69,13 @@ async fn read(
     referred.resolve(session, captured, identity_builder, &mut references, false, budget).await?;
     if references.len() < count {
         return Ok(None);
+    }
+    // A row that has changed since the cut would overtake its staged changes, which publish it in any case.
+    if let Some(successor) = successor.as_mut().filter(|_| follower.cut.is_some() && count > 0) {
+        let waiting = successor.waiting_rows(session, &captured.table.name).await?;
+        for change in &mut references {
+            change.is_silent |= waiting.contains(&referred.record_builder.identity_of(change));
+        }
     }
     let mut rows = references.into_iter().map(|change| (referred.record_builder.clone(), change));
     let mut in_order = places.into_iter().filter_map(|place| place.or_else(|| rows.next())).peekable();

@@ -11,6 +11,7 @@ mod follower;
 pub mod install;
 mod lookups;
 mod queue;
+mod read_ahead;
 mod reading;
 pub mod selection;
 pub mod state;

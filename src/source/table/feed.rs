@@ -1,11 +1,13 @@
 //! Defines the change feed, which is all that a running task needs from a method of capture.
 
+use std::collections::HashSet;
+
 use async_trait::async_trait;
 
 use super::batch_builder::BatchBuilder;
 use crate::connector::{IdleWatch, Result, SourceOffset};
 use crate::record::Value;
-use crate::sql::RowId;
+use crate::sql::{RowId, Session, TableName};
 
 /// Delivers the committed changes of a task's tables, each once, and in order for its key.
 ///
@@ -53,6 +55,13 @@ pub trait ChangeFeed: Send {
     /// Durably keeps changes that Kafka cannot take, or fails. They are of the oldest batch that is not acknowledged,
     /// which commits without them once this returns.
     async fn set_aside(&mut self, refused: Vec<RefusedChange>) -> Result<()>;
+}
+
+/// The capture that takes over from a feed, and meanwhile holds the later changes of its tables.
+#[async_trait]
+pub trait Successor: Send {
+    /// Returns the identities of the table's rows that it will publish whole. It may leave some out, but must add none.
+    async fn waiting_rows(&mut self, session: &mut Session, table: &TableName) -> Result<HashSet<Vec<String>>>;
 }
 
 /// How the changes that a feed has delivered relate to the database's transactions.

@@ -152,6 +152,11 @@ impl RecordBuilder {
         self.filter.as_ref().is_none_or(|filter| filter.selects(|place| &values[place]))
     }
 
+    /// Whether the change makes a record.
+    pub fn publishes(&self, change: &CapturedChange) -> bool {
+        !change.is_silent && (change.is_selected || self.selects(&change.values))
+    }
+
     /// Returns the key and the values that choose the topic, as text that is the same whatever their columns' types.
     pub fn identity_of(&self, change: &CapturedChange) -> Vec<String> {
         self.key_of(change).chain(self.route_of(&change.values)).map(|value| value.to_text().into_owned()).collect()
@@ -189,14 +194,11 @@ impl RecordBuilder {
         }
     }
 
-    pub fn record(
-        &self,
-        router: &mut TopicRouter,
-        CapturedChange { op, mut values, id, subject, is_silent, is_selected, details }: CapturedChange,
-    ) -> Option<Record> {
-        if is_silent || !is_selected && !self.selects(&values) {
+    pub fn record(&self, router: &mut TopicRouter, change: CapturedChange) -> Option<Record> {
+        if !self.publishes(&change) {
             return None;
         }
+        let CapturedChange { op, mut values, id, subject, details, .. } = change;
         let op = if op == Op::Update && self.sends_upserts { Op::Upsert } else { op };
         let topic = match subject {
             Some(subject) => router.named(&subject),

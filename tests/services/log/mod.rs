@@ -4,3 +4,4 @@ mod continuity;
 mod failover;
 mod records;
 mod setup;
+mod switching;

@@ -1,11 +1,13 @@
 //! What a source that reads the log publishes.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::rig::{BIN, Db, Kind, Worker, merged, run, until};
 
 /// A value that is stored outside its row, and that an update of another column leaves out of PostgreSQL's log.
-const LARGE: &str = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 400) n)";
+pub const LARGE: &str = "(SELECT string_agg(md5(n::text), '') FROM generate_series(1, 400) n)";
 
 /// Returns each column type that the selftest tries, with its extreme values.
 fn samples(kind: Kind) -> Vec<(String, Vec<String>)> {
@@ -157,6 +159,31 @@ async fn a_large_value_that_an_update_leaves_alone_is_published_and_no_older_row
     db.run("ALTER TABLE doc REPLICA IDENTITY FULL").await;
     db.run("UPDATE doc SET version = 5; UPDATE doc SET version = 6").await;
     assert_eq!(versions(6).await[4..], ["update 5 12801", "update 6 12801"]);
+}
+
+#[tokio::test]
+async fn no_older_row_follows_a_large_value_while_its_keys_are_written() {
+    const CHANGES: i64 = 1500;
+    let tables = format!(
+        "CREATE TABLE doc (id int PRIMARY KEY, version int, body text);
+         INSERT INTO doc SELECT id, 0, {LARGE} FROM generate_series(1, 20) id"
+    );
+    let (worker, db) = (Worker::start().await, Db::logged(Kind::Postgres, &tables).await);
+    worker.publish(&db, "doc", json!({"backfill": false})).await;
+    let (mut random, mut written) = (fastrand::Rng::with_seed(1), BTreeMap::new());
+    for version in 1..=CHANGES {
+        let (id, body) = (random.i64(1..=20), if random.u8(..10) == 0 { "body" } else { "reverse(body)" });
+        db.run(&format!("UPDATE doc SET version = {version}, body = {body} WHERE id = {id}")).await;
+        written.insert(id, version);
+    }
+    worker.drain(&["out"]).await;
+    let mut published = BTreeMap::new();
+    for one in worker.topic("doc").read().await {
+        let (id, version) = (one.key["id"].as_i64().unwrap(), one.value["version"].as_i64().unwrap());
+        let before = published.insert(id, version);
+        assert!(before <= Some(version), "row {id} went back from {before:?} to {version}");
+    }
+    assert_eq!(published, written);
 }
 
 on_databases!(a_watched_grandchild_publishes_its_parents: postgres Postgres, mysql MySql);

@@ -25,7 +25,7 @@ use crate::record::Value;
 use crate::source::table::batch_builder::{BatchBuilder, RowSizeEstimate};
 use crate::source::table::config::settings::CaptureMethod;
 use crate::source::table::config::source_config::TableSourceConfig;
-use crate::source::table::feed::{ChangeFeed, FeedStanding, RefusedChange};
+use crate::source::table::feed::{ChangeFeed, FeedStanding, RefusedChange, Successor};
 use crate::source::table::record_builder::CapturedChange;
 use crate::source::table::tracking::reopening::{self, Reopening};
 use crate::sql::{LogCapture, LogStream, RowId, Session, retype};
@@ -79,12 +79,15 @@ pub struct LogFeed {
     in_flight: VecDeque<Sent>,
     confirmed: u64,
     demotion: Option<Demotion>,
+    /// On the way to triggers, their captures.
+    successor: Option<Box<dyn Successor>>,
 }
 
 impl LogFeed {
     pub async fn start(
         mut session: Session,
         installed: Installed,
+        successor: Option<Box<dyn Successor>>,
         config: &TableSourceConfig,
         context: &TaskContext,
         offsets: &[SourceOffset],
@@ -112,6 +115,7 @@ impl LogFeed {
             in_flight: VecDeque::new(),
             confirmed: 0,
             demotion: None,
+            successor,
             session,
             log,
             capture,
@@ -258,9 +262,8 @@ impl LogFeed {
             let follower = &mut self.tables.followers[table];
             let reads_ahead = self.config.settings.transactions
                 || !follower.captured.by_reference && all.iter().any(|one| matches!(one, Pending::Reference(_)));
-            let Some(whole) = lookups::complete(&mut self.session, follower, all, &mut budget).await? else {
-                return Ok(None);
-            };
+            let whole = lookups::complete(&mut self.session, follower, &mut self.successor, all, &mut budget).await?;
+            let Some(whole) = whole else { return Ok(None) };
             if reads_ahead {
                 (follower.state.references_until, follower.is_changed) =
                     (self.log.mark(&mut self.session).await?, true);

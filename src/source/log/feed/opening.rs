@@ -63,7 +63,7 @@ impl Surveyed {
     ) -> Result<(OpenTables, Vec<SourceOffset>)> {
         let Self { mut installed, identities, blind_spots } = self;
         let (states, offsets) = installed.assess(session, context, &identities).await?;
-        let Installed { spec, capture, catalog, tables, published, logging, stored_tables, .. } = installed;
+        let Installed { spec, capture, catalog, tables, logging, stored_tables, .. } = installed;
         for warning in hidden::warnings(config, &tables) {
             context.report.warn(warning);
         }
@@ -80,7 +80,7 @@ impl Surveyed {
                 uses[place].push(own);
                 warnings.extend_from_slice(&blind_spots[place]);
             }
-            let mut follower = Follower::new(session.dialect, captured, state, published.position.offset);
+            let mut follower = Follower::new(session.dialect, captured, state);
             follower.cut = Entries(context).cut(&follower.name)?.filter(|_| capture.is_leaving).map(|cut| cut.offset);
             follower.notes_commits |= config.settings.transactions;
             context.report.warn_of_table(&follower.name, warnings);

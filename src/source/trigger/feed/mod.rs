@@ -2,7 +2,9 @@
 
 mod opening;
 mod shared_snapshot;
+mod successor;
 mod table_feed;
 mod trigger_feed;
 
+pub use successor::TriggerSuccessor;
 pub use trigger_feed::TriggerFeed;

@@ -58,7 +58,7 @@ pub struct TableFeed {
     pub installed: Installed,
     share: Share,
     router: TopicRouter,
-    staged: StagedRows,
+    pub staged: StagedRows,
     pub low_water_mark: LowWaterMark,
     pub backfill: Option<Backfill>,
     /// The backfill's progress for this task's keys. `inherited` has it for other keys that the task's earlier receipt

@@ -1,4 +1,4 @@
-//! Finds the keys that have a change waiting, so that a backfill without a snapshot overtakes none.
+//! Finds the keys that have a change waiting, so that a row which is read from its table overtakes none.
 
 use std::collections::HashSet;
 
@@ -30,7 +30,8 @@ pub async fn find(
         let run = staged.next_run(session, captured, &mut position, ROWS_PER_READ, BYTES_PER_READ).await?;
         if let Some(reading) = run.reading.filter(|reading| reading.has_all_columns_of(captured)) {
             let whole = run.changes.iter().filter(|change| change.op != Op::Bypass && change.subject.is_none());
-            keys.extend(whole.map(|change| reading.record_builder.identity_of(change)));
+            let builder = &reading.record_builder;
+            keys.extend(whole.filter(|change| builder.publishes(change)).map(|change| builder.identity_of(change)));
         }
         match run.outcome {
             StagedReadOutcome::Drained => return Ok(Some(keys)),

@@ -102,6 +102,11 @@ impl CaptureState {
         has_moved
     }
 
+    /// Whether only the identities of rows are staged now.
+    pub fn is_by_reference(&self) -> bool {
+        self.shapes.last().is_some_and(|shape| shape.by_reference)
+    }
+
     /// Returns the key that rows are staged with now, once there is a shape.
     pub fn key(&self) -> Option<&[String]> {
         self.shapes.last().map(|shape| &shape.key[..])
