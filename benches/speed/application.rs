@@ -9,7 +9,6 @@ use crate::items;
 use crate::meter::spread;
 use crate::rig::{Db, Kind, OwnServer, Worker};
 
-pub const ROWS_IN_A_ROUND: i64 = 50_000;
 pub const WORKS: [&str; 3] = ["bulk inserts", "bulk updates", "pgbench"];
 const TABLES: [&str; 5] = ["item", "pgbench_accounts", "pgbench_branches", "pgbench_history", "pgbench_tellers"];
 
@@ -39,11 +38,11 @@ pub async fn prepare(server: &OwnServer) -> Db {
 }
 
 /// Returns for each database how long each of [`WORKS`] took, in the same unit on all.
-pub async fn take_turns(dbs: &[Db], first_id: i64, transactions: i64, turns: i64) -> Vec<[f64; 3]> {
-    let (rows, mut times) = (ROWS_IN_A_ROUND / turns, vec![[0.0; 3]; dbs.len()]);
+pub async fn take_turns(dbs: &[Db], round: i64, rows: i64, transactions: i64, turns: i64) -> Vec<[f64; 3]> {
+    let mut times = vec![[0.0; 3]; dbs.len()];
     for turn in 0..turns {
-        let (ids, first_side) =
-            (|| first_id + turn * rows..first_id + (turn + 1) * rows, (first_id / ROWS_IN_A_ROUND + turn) as usize);
+        let (first_id, first_side) = (round * rows + turn * rows / turns + 1, (round + turn) as usize);
+        let ids = || first_id..first_id + rows / turns;
         for work in [0, 1, 2] {
             for side in (first_side..first_side + dbs.len()).map(|side| side % dbs.len()) {
                 let rate = match work {
@@ -81,7 +80,7 @@ pub async fn triggers(rounds: i64) {
     worker.stop_connector("out").await;
     let mut times = Vec::new();
     for round in 0..rounds {
-        times.push(take_turns(&dbs, round * ROWS_IN_A_ROUND + 1, 2000, 5).await);
+        times.push(take_turns(&dbs, round, 50_000, 2000, 5).await);
     }
     for (work, name) in WORKS.into_iter().enumerate() {
         let share =

@@ -9,7 +9,7 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::json;
 use tokio::process::{Child, Command};
 
-use crate::application::{ROWS_IN_A_ROUND, WORKS, pgbench, prepare, program, take_turns, tool};
+use crate::application::{WORKS, pgbench, prepare, program, take_turns, tool};
 use crate::flow::{Drained, PARTITIONS};
 use crate::items;
 use crate::meter::{Ascent, Process, seconds, spread};
@@ -20,7 +20,9 @@ const SHARING: &str = "the source running on the application's cores";
 const APART: &str = "the source running on a core of its own";
 const STOPPED: &str = "the source stopped";
 const LEAST_READER: &str = "pg_recvlogical running on a core of its own";
-/// Both are for each of pgbench's connections. A turn must be many times as long as the source takes to send a batch.
+/// A turn must be many times as long as the source takes to send a batch, or the server to make a file of its log.
+const ROWS_IN_A_ROUND: i64 = 300_000;
+/// Both are for each of pgbench's connections.
 const TRANSACTIONS_IN_A_ROUND: i64 = 10_000;
 const WARM_UP_TRANSACTIONS: i64 = 75_000;
 const READING_ROUNDS: i64 = 5;
@@ -67,7 +69,7 @@ async fn application() {
         }
         let mut shares = [Vec::new(), Vec::new(), Vec::new()];
         for round in rounds {
-            let times = take_turns(&dbs, round * ROWS_IN_A_ROUND + 1, TRANSACTIONS_IN_A_ROUND, turns).await;
+            let times = take_turns(&dbs, round, ROWS_IN_A_ROUND, TRANSACTIONS_IN_A_ROUND, turns).await;
             for (work, all) in shares.iter_mut().enumerate() {
                 all.push(times[0][work] / times[1][work]);
             }
