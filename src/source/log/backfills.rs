@@ -56,9 +56,16 @@ impl Backfills {
         self.held.as_ref().is_some_and(|held| held.mark <= offset)
     }
 
-    pub fn note_published(&mut self, table: usize, record_builder: &RecordBuilder, change: &CapturedChange) {
-        if let Some(held) = self.held.as_mut().filter(|held| held.table == table && !change.is_silent) {
-            held.published.extend(held.identities.take(&record_builder.identity_of(change)));
+    /// Notes a change that is about to be published. An update that takes the place of a chunk's row becomes an upsert,
+    /// since its readers may lack the row.
+    pub fn note_published(&mut self, table: usize, record_builder: &RecordBuilder, change: &mut CapturedChange) {
+        if let Some(held) = self.held.as_mut().filter(|held| held.table == table && !change.is_silent)
+            && let Some(identity) = held.identities.take(&record_builder.identity_of(change))
+        {
+            held.published.insert(identity);
+            if change.op == Op::Update {
+                change.op = Op::Upsert;
+            }
         }
     }
 

@@ -30,20 +30,29 @@ pub async fn complete(
     budget: &mut usize,
 ) -> Result<Option<Vec<Whole>>> {
     begin_snapshot(session, &follower.captured).await?;
-    let whole = read(session, follower, successor, all, *budget).await?;
+    let found = read(session, follower, all, *budget).await?;
     session.commit().await?;
-    let weight = whole.iter().flatten().map(|(_, change)| Value::total_weight(&change.values)).sum();
-    *budget = budget.saturating_sub(weight);
-    Ok(whole)
+    let Some((mut whole, reread)) = found else { return Ok(None) };
+    // A row that has changed since the cut would overtake its staged changes, which publish it in any case.
+    if let Some(successor) = successor.as_mut().filter(|_| follower.cut.is_some() && !reread.is_empty()) {
+        let identity = |(record_builder, change): &Whole| record_builder.identity_of(change);
+        let rows = reread.iter().map(|place| identity(&whole[*place])).collect();
+        let taken = successor.take_over(session, &follower.captured.table.name, rows).await?;
+        for place in reread {
+            whole[place].1.is_silent |= taken.contains(&identity(&whole[place]));
+        }
+    }
+    *budget = budget.saturating_sub(whole.iter().map(|(_, change)| Value::total_weight(&change.values)).sum());
+    Ok(Some(whole))
 }
 
+/// Returns the changes, and the places of those whose rows it has read from the table.
 async fn read(
     session: &mut Session,
     follower: &Follower,
-    successor: &mut Option<Box<dyn Successor>>,
     all: Vec<Pending>,
     budget: usize,
-) -> Result<Option<Vec<Whole>>> {
+) -> Result<Option<(Vec<Whole>, Vec<usize>)>> {
     let Follower { captured, referred, identity_builder, .. } = follower;
     // A reference leaves its place empty until its row has been read.
     let (mut places, mut references): (Vec<Option<Whole>>, _) = (Vec::new(), Vec::new());
@@ -70,13 +79,7 @@ async fn read(
     if references.len() < count {
         return Ok(None);
     }
-    // A row that has changed since the cut would overtake its staged changes, which publish it in any case.
-    if let Some(successor) = successor.as_mut().filter(|_| follower.cut.is_some() && count > 0) {
-        let waiting = successor.waiting_rows(session, &captured.table.name).await?;
-        for change in &mut references {
-            change.is_silent |= waiting.contains(&referred.record_builder.identity_of(change));
-        }
-    }
+    let reread = (0..places.len()).filter(|place| places[*place].is_none()).collect();
     let mut rows = references.into_iter().map(|change| (referred.record_builder.clone(), change));
     let mut in_order = places.into_iter().filter_map(|place| place.or_else(|| rows.next())).peekable();
     let mut whole = Vec::new();
@@ -92,7 +95,7 @@ async fn read(
         }
         whole.extend(run.into_iter().map(|change| (record_builder.clone(), change)));
     }
-    Ok(Some(whole))
+    Ok(Some((whole, reread)))
 }
 
 /// Follows the joins of a watched child upwards, and returns the identities of the published rows that they lead to.

@@ -60,8 +60,14 @@ pub trait ChangeFeed: Send {
 /// The capture that takes over from a feed, and meanwhile holds the later changes of its tables.
 #[async_trait]
 pub trait Successor: Send {
-    /// Returns the identities of the table's rows that it will publish whole. It may leave some out, but must add none.
-    async fn waiting_rows(&mut self, session: &mut Session, table: &TableName) -> Result<HashSet<Vec<String>>>;
+    /// Returns those of the identities in `rows` whose rows it will publish whole, in place of the caller. No transaction
+    /// may be open.
+    async fn take_over(
+        &mut self,
+        session: &mut Session,
+        table: &TableName,
+        rows: HashSet<Vec<String>>,
+    ) -> Result<HashSet<Vec<String>>>;
 }
 
 /// How the changes that a feed has delivered relate to the database's transactions.

@@ -72,6 +72,19 @@ async fn orders_with_lines_go_in_and_out_in_order_across_kills(kind: Kind) {
 }
 
 #[tokio::test]
+async fn an_update_that_takes_the_place_of_a_backfilled_row_is_an_upsert() {
+    let (db, mut worker) = (Db::new(Kind::Postgres, TABLES).await, Worker::prepare(ALLOWED));
+    db.run("INSERT INTO orders (id, version) VALUES (1, 1)").await;
+    capture_by_hand(&db).await;
+    worker.resume().await;
+    let url = through_odbc(&db.source_url());
+    worker.publish(&db, "orders", json!({"connection.url": url, "triggers": "manual", "backfill": false})).await;
+    worker.backfill_during(&db, "orders", "UPDATE orders SET version = 2").await;
+    let seen = worker.topic("orders").read().await;
+    assert!(seen.iter().any(|one| ["upsert", "read"].contains(&one.op())), "{seen:?}");
+}
+
+#[tokio::test]
 async fn a_connector_may_load_only_the_drivers_that_the_worker_allows() {
     let (db, mut worker) = (Db::new(Kind::Sqlite, BIN).await, Worker::prepare("connector.allowed.odbc.drivers=Other"));
     worker.resume().await;

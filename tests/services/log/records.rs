@@ -360,3 +360,13 @@ async fn a_row_that_was_written_while_its_table_had_another_name_is_published() 
     worker.tell("POST", "out", "/restart?includeTasks=true").await;
     assert_eq!(worker.topic("bin").until_story(1).await, ["insert {code:A1} {code:A1,qty:1}"]);
 }
+
+#[tokio::test]
+async fn an_update_that_takes_the_place_of_a_backfilled_row_is_an_upsert() {
+    let (db, worker) = (Db::logged(Kind::Postgres, BIN).await, Worker::start().await);
+    db.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    worker.publish(&db, "bin", json!({"backfill": false})).await;
+    worker.backfill_during(&db, "bin", "UPDATE bin SET qty = 2").await;
+    let seen = worker.topic("bin").read().await;
+    assert!(seen.iter().any(|one| ["upsert", "read"].contains(&one.op())), "{seen:?}");
+}

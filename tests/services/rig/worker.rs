@@ -314,6 +314,18 @@ impl Worker {
         until("the backfill to end", look, |seen| seen["tables"] == json!([])).await;
     }
 
+    /// Has `out` backfill a table of PostgreSQL, and commits `change` while the backfill waits to read it.
+    pub async fn backfill_during(&self, db: &Db, table: &str, change: &str) {
+        let writer = db.another_session().await;
+        writer.run(&format!("BEGIN; LOCK TABLE {table}")).await;
+        assert_eq!(self.call("POST", &self.path("out", "/backfill"), json!({"table": table})).await.0, 202);
+        let waits = format!("SELECT count(*) > 0 FROM pg_locks WHERE relation = '{table}'::regclass AND NOT granted");
+        db.until_rows(&waits, &["t"]).await;
+        writer.run(&format!("{change}; COMMIT")).await;
+        self.until_backfilled("out").await;
+        self.drain(&["out"]).await;
+    }
+
     pub async fn stop_connector(&self, connector: &str) {
         self.tell("PUT", connector, "/stop").await;
         self.until_task(connector, "stopped", Value::is_null).await;

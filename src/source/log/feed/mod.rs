@@ -221,8 +221,8 @@ impl LogFeed {
             }
         }
         whole.extend(completed.into_iter().flat_map(|(table, all)| all.into_iter().map(move |one| (table, one))));
-        let records = whole.into_iter().filter_map(|(table, (record_builder, change))| {
-            self.backfills.note_published(table, &record_builder, &change);
+        let records = whole.into_iter().filter_map(|(table, (record_builder, mut change))| {
+            self.backfills.note_published(table, &record_builder, &mut change);
             record_builder.record(&mut self.tables.followers[table].router, change)
         });
         batch.extend(records, &mut self.row_size);

@@ -24,13 +24,22 @@ impl TriggerSuccessor {
 
 #[async_trait]
 impl Successor for TriggerSuccessor {
-    async fn waiting_rows(&mut self, session: &mut Session, table: &TableName) -> Result<HashSet<Vec<String>>> {
+    async fn take_over(
+        &mut self,
+        session: &mut Session,
+        table: &TableName,
+        rows: HashSet<Vec<String>>,
+    ) -> Result<HashSet<Vec<String>>> {
         let Some(TableFeed { staged, captured, .. }) = self.0.get_mut(table) else { return Ok(HashSet::new()) };
-        let found = pending_keys::find(session, staged, captured, Vec::new()).await?;
-        if found.is_none() {
-            // The rows only grow in number, and reading them all for each batch could keep the log from catching up.
-            self.0.remove(table);
-        }
-        Ok(found.unwrap_or_default())
+        session.begin().await?;
+        let taken = match pending_keys::find(session, staged, captured, Vec::new()).await? {
+            Some(keys) => keys.take_over(session, &staged.layout, rows).await?,
+            None => {
+                // The rows only grow in number, and reading them all for each batch could keep the log from catching up.
+                self.0.remove(table);
+                HashSet::new()
+            }
+        };
+        session.commit().await.map(|()| taken)
     }
 }

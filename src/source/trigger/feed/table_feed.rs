@@ -288,15 +288,17 @@ impl TableFeed {
                 let chunk = running.read_chunk(session, captured, unfinished, batch.builder).await?;
                 // A snapshot that has no staged row left shows no change that is still to come.
                 let pending = if session.dialect.has_snapshots() {
-                    Some(HashSet::new())
+                    HashSet::new()
                 } else {
                     let sent = unsettled.iter().map(|(_, earlier)| earlier).chain([&published]).cloned().collect();
-                    pending_keys::find(session, staged, captured, sent).await?
+                    let Some(keys) = pending_keys::find(session, staged, captured, sent).await? else {
+                        pass.has_more = false;
+                        break;
+                    };
+                    keys.take_over(session, &staged.layout, running.identities(&chunk)).await?
                 };
-                let Some(pending) = pending else {
-                    pass.has_more = false;
-                    break;
-                };
+                // Ending the pass commits what has been taken over.
+                pass.has_more = pending.is_empty();
                 running.add_chunk(chunk, &pending, router, unfinished, batch.builder);
                 has_backfilled = true;
             }
