@@ -34,6 +34,11 @@ impl TaskContext {
         format!("connector {}{}", self.connector, of_group(&self.group, &self.kafka_cluster))
     }
 
+    /// Returns whether `owner` may name this connector. Without a worker, the Kafka cluster is not known.
+    pub fn may_be(&self, owner: &str) -> bool {
+        owner.strip_prefix(&self.owner()).is_some_and(|cluster| cluster.is_empty() || self.kafka_cluster.is_empty())
+    }
+
     /// Returns the connector that `owner` names, if it is one of this group's.
     pub fn connector_of<'a>(owner: &'a str, group: &str, kafka_cluster: &str) -> Option<&'a str> {
         owner.strip_prefix("connector ")?.strip_suffix(&of_group(group, kafka_cluster))

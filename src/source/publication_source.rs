@@ -11,7 +11,7 @@ use super::table::config::source_config::TableSourceConfig;
 use super::table::selection::CapturedTable;
 use super::table::{hidden, published_table, shard, wildcards};
 use super::trigger::admin::capture_admin::TriggerAdmin;
-use super::trigger::admin::{advice, table_capture};
+use super::trigger::admin::{advice, leaving, table_capture};
 use super::unpublished::{self, Selected};
 use super::{log, switch, trigger};
 use crate::connector::{
@@ -130,7 +130,14 @@ impl DatabaseChecks for PublicationSource {
     async fn missing_rights(&self, context: &TaskContext) -> Result<Vec<String>> {
         match &self.method {
             Method::Triggers(_) => advice::missing_rights(&mut self.connect().await?, &self.config, context).await,
-            Method::Log(admin) => admin.problems(context).await,
+            Method::Log(admin) => {
+                let (mut problems, mut session) = (admin.problems(context).await?, self.connect().await?);
+                let tables = self.select(&mut session).await?;
+                let tables = Vec::from_iter(tables.iter().map(|captured| captured.table.name.to_string()));
+                let mutex_table = &self.config.settings.mutex_table.0;
+                problems.extend(leaving::missing_rights(&mut session, context, mutex_table, &tables).await?);
+                Ok(problems)
+            }
         }
     }
 

@@ -19,7 +19,7 @@ use super::table::shard::Buckets;
 use super::table::task::FeedTask;
 use super::table::transactions::TransactionTracker;
 use super::trigger::admin::backlog::measure;
-use super::trigger::admin::purge;
+use super::trigger::admin::{leaving, purge};
 use super::trigger::feed::{TriggerFeed, TriggerSuccessor};
 use super::trigger::install::continuity;
 use super::trigger::state::mutex::MutexRow;
@@ -85,6 +85,9 @@ async fn start_log(
 ) -> Result<Box<dyn SourceTask>> {
     let context = &as_only_task(context)?;
     let mut session = config.database.connect(ConnectionPurpose::Capture).await?;
+    if Entries(context).capture()?.is_none_or(|capture| !capture.has_offsets) {
+        leaving::check_none_is_hidden(&mut session, context, offsets, &config.settings.mutex_table.0).await?;
+    }
     let mutex_rows = MutexRow::all_of(&mut session, context, &config.settings.mutex_table.0).await?;
     if let Some(row) = mutex_rows.iter().find(|row| !row.state.is_generated || row.state.is_provided) {
         return Err(Error::setup(format!(

@@ -18,6 +18,7 @@ pub enum Right {
     /// The right to create a table of this name.
     Create,
     Alter,
+    Drop,
     /// The right to lock the table against writers.
     Lock,
 }
@@ -34,6 +35,7 @@ impl Right {
             Self::Trigger => "TRIGGER",
             Self::Create => "CREATE",
             Self::Alter => "ALTER",
+            Self::Drop => "DROP",
             Self::Lock => "LOCK TABLES",
         }
     }

@@ -1,13 +1,13 @@
-//! The order of a key's records across a change of `capture.method`, where a row must be read from its table.
+//! A change of `capture.method`: the rights that it needs, and the order of rows that must be read from their table.
 
 use serde_json::{Value, json};
 
 use super::records::LARGE;
-use crate::rig::{Db, Kind, Worker, merged, until};
+use crate::rig::{BIN, Db, Kind, Seen, Worker, merged, run, until};
 
 /// Changes the method of a source of `doc`. The old method has yet to publish `before` when the new one captures `after`.
-/// Returns the records' keys and versions, up to the row with the id 9, which `after` must insert last.
-async fn change(db: &Db, [from, to]: [Value; 2], [before, after]: [&str; 2]) -> Vec<String> {
+/// Returns the records up to the row with the id 9, which `after` must insert last.
+async fn records_of_change(db: &Db, [from, to]: [Value; 2], [before, after]: [&str; 2]) -> Vec<Seen> {
     let mut worker = Worker::prepare("").with_failpoints();
     worker.resume().await;
     worker.topic("doc").create(1).await;
@@ -23,7 +23,12 @@ async fn change(db: &Db, [from, to]: [Value; 2], [before, after]: [&str; 2]) -> 
     db.run(after).await;
     worker.resume().await;
     let read = async || worker.topic("doc").read().await;
-    let seen = until("the last row", read, |seen| seen.last().is_some_and(|last| last.key["id"] == 9)).await;
+    until("the last row", read, |seen| seen.last().is_some_and(|last| last.key["id"] == 9)).await
+}
+
+/// Returns those records' keys and versions.
+async fn change(db: &Db, configs: [Value; 2], changes: [&str; 2]) -> Vec<String> {
+    let seen = records_of_change(db, configs, changes).await;
     seen.iter().map(|one| format!("{}:{}", one.key["id"], one.value["version"])).collect()
 }
 
@@ -39,6 +44,19 @@ async fn a_row_that_the_log_lacks_overtakes_no_change_that_the_triggers_have() {
     let seen =
         change(&db, [json!({}), json!({"capture.method": "triggers"})], ["UPDATE doc SET version = 1", after]).await;
     assert_eq!(seen, ["2:1", "1:2", "3:2", "1:3", "3:null", "9:1"]);
+}
+
+#[tokio::test]
+async fn a_staged_change_that_takes_the_place_of_a_row_s_insert_is_an_upsert() {
+    let tables = format!(
+        "CREATE TABLE doc (id int PRIMARY KEY, version int, body text); INSERT INTO doc VALUES (1, 1, {LARGE})"
+    );
+    let db = Db::logged(Kind::Postgres, &tables).await;
+    let after = "UPDATE doc SET version = 2; UPDATE doc SET version = 3; INSERT INTO doc VALUES (9, 1)";
+    let configs = [json!({}), json!({"capture.method": "triggers"})];
+    let seen = records_of_change(&db, configs, ["UPDATE doc SET id = 2", after]).await;
+    let story = Vec::from_iter(seen.iter().map(|one| format!("{} {}", one.op(), one.value["version"])));
+    assert_eq!(story, ["delete null", "upsert 2", "update 3", "insert 1"]);
 }
 
 #[tokio::test]
@@ -64,4 +82,90 @@ async fn a_reference_that_triggers_staged_is_followed_by_no_older_row(kind: Kind
     let mut seen = change(&db, configs, ["UPDATE doc SET version = 1", after]).await;
     seen.dedup();
     assert_eq!(seen, ["1:3", "9:1"]);
+}
+
+async fn validate_in_group(worker: &Worker, config: &Value) -> (i32, String) {
+    let [properties, connector] = ["worker.properties", "out.json"].map(|name| worker.folder.path().join(name));
+    std::fs::write(&connector, json!({"name": worker.name("out"), "config": config}).to_string()).unwrap();
+    run(&["validate", properties.to_str().unwrap(), connector.to_str().unwrap()]).await
+}
+
+/// Starts a source of `bin` with triggers and the administrator's account, and stops it while one row waits.
+async fn stopped_with_a_staged_row(db: &Db, more: Value) -> Worker {
+    let worker = Worker::start().await;
+    let config = json!({"connection.url": db.url_as("app"), "capture.method": "triggers", "backfill": false});
+    worker.publish(db, "bin", merged(config, more)).await;
+    db.run("INSERT INTO bin VALUES ('A1', 1)").await;
+    worker.topic("bin").until_count(1).await;
+    worker.stop_connector("out").await;
+    db.run("INSERT INTO bin VALUES ('A2', 2)").await;
+    worker
+}
+
+on_databases!(a_change_to_the_log_that_cannot_find_the_triggers_capture_is_refused: postgres Postgres, mysql MySql);
+async fn a_change_to_the_log_that_cannot_find_the_triggers_capture_is_refused(kind: Kind) {
+    let db = Db::logged(kind, BIN).await;
+    if kind == Kind::MySql {
+        let narrow = format!("REVOKE SELECT ON {0}.* FROM {0}_source; GRANT SELECT ON bin TO {0}_source", db.name());
+        db.admin().await.run(&narrow).await;
+    }
+    let worker = stopped_with_a_staged_row(&db, json!({"mutex.table": "owners"})).await;
+    let to_log = |more| worker.source_config(&db, "bin", merged(json!({"backfill": false}), more));
+    for mistake in [json!({"mutex.table": "owners"}), json!({"connection.url": db.url_as("app")})] {
+        worker.put("out", to_log(mistake)).await;
+        worker.tell("PUT", "out", "/resume").await;
+        let failure = worker.until_failed("out").await;
+        assert!(failure.contains("p_bin") && failure.contains("mutex.table"), "{failure}");
+        worker.stop_connector("out").await;
+    }
+    worker.put("out", to_log(json!({"mutex.table": "owners", "connection.url": db.url_as("app")}))).await;
+    worker.tell("PUT", "out", "/resume").await;
+    assert_eq!(worker.topic("bin").until_count(2).await[1].value["qty"], 2);
+}
+
+#[tokio::test]
+async fn a_connector_that_is_registered_again_for_the_log_leaves_no_staged_row_behind() {
+    let db = Db::logged(Kind::Postgres, BIN).await;
+    let worker = stopped_with_a_staged_row(&db, json!({"mutex.table": "owners"})).await;
+    db.admin().await.run("UPDATE owners SET owner = NULL").await;
+    for (mutex_table, words) in [("rowferry_mutex", "mutex.table"), ("owners", "no longer owns")] {
+        worker.tell("DELETE", "out", "").await;
+        let config = json!({"connection.url": db.url_as("app"), "backfill": false, "mutex.table": mutex_table});
+        worker.put("out", worker.source_config(&db, "bin", config)).await;
+        let failure = worker.until_failed("out").await;
+        assert!(failure.contains("p_bin") && failure.contains(words), "{failure}");
+    }
+}
+
+#[tokio::test]
+async fn validate_asks_for_no_right_on_the_captures_of_others() {
+    let db = Db::logged(Kind::Postgres, BIN).await;
+    let (worker, admin) = (stopped_with_a_staged_row(&db, json!({})).await, db.admin().await);
+    let config = worker.source_config(&db, "bin", json!({}));
+    let unseen = validate_in_group(&worker, &config).await;
+    for script in [
+        "CREATE SCHEMA closed; CREATE TABLE closed.rowferry_mutex (LIKE rowferry_mutex)",
+        "UPDATE rowferry_mutex SET owner = replace(owner, 'of group ', 'of group other'); GRANT SELECT ON rowferry_mutex TO PUBLIC",
+    ] {
+        admin.run(script).await;
+        assert_eq!(validate_in_group(&worker, &config).await, unseen);
+    }
+}
+
+on_databases!(validate_names_the_rights_that_a_change_to_the_log_lacks: postgres Postgres, mysql MySql);
+async fn validate_names_the_rights_that_a_change_to_the_log_lacks(kind: Kind) {
+    let db = Db::logged(kind, BIN).await;
+    let worker = stopped_with_a_staged_row(&db, json!({})).await;
+    let wanted: &[&str] = match kind {
+        Kind::MySql => &["TRIGGER, LOCK TABLES for", "DROP for"],
+        _ => &["its owner's role", "for public.p_bin"],
+    };
+    if kind == Kind::Postgres {
+        db.admin().await.run(&format!("GRANT SELECT ON rowferry_mutex TO {}_source", db.name())).await;
+    }
+    let (code, text) = validate_in_group(&worker, &worker.source_config(&db, "bin", json!({}))).await;
+    assert!(code == 1 && wanted.iter().all(|words| text.contains(words)), "{text}");
+    let of_administrator = worker.source_config(&db, "bin", json!({"connection.url": db.url_as("app")}));
+    let (code, text) = validate_in_group(&worker, &of_administrator).await;
+    assert_eq!(code, 0, "{text}");
 }

@@ -4,6 +4,7 @@ pub mod advice;
 pub mod backlog;
 pub mod capture_admin;
 pub mod inventory;
+pub mod leaving;
 mod publication_entries;
 pub mod published;
 pub mod purge;

@@ -169,6 +169,21 @@ impl MutexRow {
         Ok(mutex_rows)
     }
 
+    /// Does as [`MutexRow::all_of`] for `validate`, which does not know the connector's Kafka cluster.
+    pub async fn all_of_name(session: &mut Session, context: &TaskContext, mutex_table: &str) -> Result<Vec<Self>> {
+        let mut mutex_rows = Vec::new();
+        for (table, _) in
+            session.dialect.list_tables(session).await?.into_iter().filter(|(table, _)| table.name == mutex_table)
+        {
+            match Self::all_in(session, &table).await {
+                Err(error) if matches!(error.fault, Fault::Misconfigured | Fault::Outdated) => {}
+                rows => mutex_rows.extend(rows?.into_iter().flatten()),
+            }
+        }
+        mutex_rows.retain(|mutex_row| mutex_row.owner.as_ref().is_some_and(|owner| context.may_be(owner)));
+        Ok(mutex_rows)
+    }
+
     /// Returns every row of a mutex table, whoever owns it. A row that cannot be understood does not hide the others.
     pub async fn all_in(session: &mut Session, table: &TableName) -> Result<Vec<Result<Self>>> {
         let mut sql = session.sql("SELECT publishing_table, source_table, owner, format_version, capture FROM ");

@@ -1,5 +1,7 @@
 //! Defines the receipt, which is a table's offset. Kafka gets it in the same transaction as the table's records.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -31,6 +33,11 @@ impl Receipt {
     pub fn all_of(offsets: &[SourceOffset], publishing: &TableName) -> Result<Vec<Self>> {
         let own = offsets.iter().filter(|offset| offset.partition[PARTITION_KEY] == publishing.to_string());
         own.map(|offset| VERSION.open(format_args!("the stored offset of {publishing}"), &offset.value)).collect()
+    }
+
+    /// Returns the names of the publishing tables that have a receipt.
+    pub fn publishing_tables(offsets: &[SourceOffset]) -> BTreeSet<&str> {
+        offsets.iter().filter_map(|offset| offset.partition[PARTITION_KEY].as_str()).collect()
     }
 
     pub fn to_offset(&self, publishing: &TableName) -> SourceOffset {
@@ -147,8 +154,6 @@ impl TryFrom<StoredRuns> for PublishedRows {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use fastrand::Rng;
 
     use super::*;

@@ -105,9 +105,10 @@ impl Administration for Postgres {
                     ),
                     "CREATE on the schema",
                 ),
-                Right::Alter => (
+                Right::Alter | Right::Drop => (
                     "(SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = asked.oid)".to_owned(),
-                    "ownership",
+                    // The triggers' function runs as the present owner.
+                    "its owner's role (grant that role, since another owner would make writes to the captured table fail)",
                 ),
                 Right::Lock => (
                     "has_table_privilege(oid, 'UPDATE, DELETE, TRUNCATE')".to_owned(),

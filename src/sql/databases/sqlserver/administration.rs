@@ -26,6 +26,7 @@ impl Administration for SqlServer {
                 Right::Create => vec![(None, "DATABASE", "CREATE TABLE"), (Some(&schema), "SCHEMA", "ALTER")],
                 // A publishing table takes its numbers from a sequence, which the schema's owner owns.
                 Right::Trigger => vec![(Some(&object), class, "ALTER"), (Some(&schema), "SCHEMA", "REFERENCES")],
+                Right::Drop => vec![(Some(&schema), "SCHEMA", "ALTER")],
                 Right::Alter | Right::Lock => vec![(Some(&object), class, "ALTER")],
                 other => vec![(Some(&object), class, other.keyword())],
             };
