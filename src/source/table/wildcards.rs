@@ -22,7 +22,9 @@ pub async fn find(
         found.extend(session.describe(&name).await?.filter(|table| !is_ours(table)));
     }
     if found.is_empty() && left_out.is_empty() {
-        return Err(Error::setup(format!("there is no table {listed}; create it, or correct the setting tables")));
+        return Err(Error::setup(format!(
+            "there is no table {listed}; create it, grant the connector's user SELECT on it, or correct the setting tables"
+        )));
     }
     Ok(found)
 }

@@ -164,9 +164,14 @@ pub fn server_error(state: &str, message: &str, routine: Option<&str>, detail: O
         // P0001 is a trigger's plain RAISE EXCEPTION.
         ("23" | "44", _) | (_, "P0001") => (Fault::Rejected, ""),
         ("28", _) => (Fault::Misconfigured, "; check connection.user and connection.password"),
-        (_, "42501") if message.starts_with("must be owner") => {
-            (Fault::Misconfigured, "; make the connector's user its owner, or have the owner make the change")
-        }
+        (_, "42501") if message.starts_with("must be owner") => (
+            Fault::Misconfigured,
+            "; grant the owner's role to the connector's user, or have the owner make the change",
+        ),
+        (_, "42501") if message.starts_with("permission denied for schema") => (
+            Fault::Misconfigured,
+            "; grant the right to the connector's user with GRANT USAGE ON SCHEMA, or with GRANT CREATE to make tables there",
+        ),
         (_, "42501") => (Fault::Misconfigured, "; grant the right to the connector's user"),
         ("3D" | "3F", _) => (Fault::Misconfigured, "; create it, or correct the connector's config"),
         _ => (Fault::Unknown, ""),
