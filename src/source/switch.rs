@@ -95,12 +95,37 @@ async fn start_log(
             row.publishing
         )));
     }
+    let mutex_rows = discard_unused(&mut session, context, offsets, mutex_rows).await?;
     let installed = install::install(&mut session, config, context, offsets).await?;
     if let Some(feed) = leave_triggers(&mut session, config, context, offsets, &installed, mutex_rows).await? {
         return Ok(Box::new(FeedTask::new(feed, &config.settings, None)));
     }
     let feed = LogFeed::start(session, installed, None, config, context, offsets).await?;
     Ok(Box::new(FeedTask::new(feed, &config.settings, transactions)))
+}
+
+/// Removes the captures whose installation was given up, and returns the others. The log has all that they have staged.
+async fn discard_unused(
+    session: &mut Session,
+    context: &TaskContext,
+    offsets: &[SourceOffset],
+    mutex_rows: Vec<MutexRow>,
+) -> Result<Vec<MutexRow>> {
+    let (entries, mut kept) = (Entries(context), Vec::new());
+    let stored = StoredOffsets::read(offsets, &entries.capture()?.unwrap_or_default().id)?;
+    for mutex_row in mutex_rows {
+        let MutexRow { source, publishing, state, .. } = &mutex_row;
+        let has_published = Receipt::all_of(offsets, publishing)?.iter().any(|receipt| receipt.capture == state.id);
+        let is_unused = !has_published
+            && entries.cut(source)?.is_none()
+            && (stored.has_table(source)
+                || state.trigger_sets.is_empty() && session.locate(publishing).await?.is_none());
+        match is_unused {
+            true => purge::discard(session, mutex_row).await?,
+            false => kept.push(mutex_row),
+        }
+    }
+    Ok(kept)
 }
 
 /// Locks the table's writers out, and stores where the log is. The caller ends the lock.
@@ -234,9 +259,7 @@ async fn leave_log(
     let (entries, log, stored) = (Entries(context), config.database.log()?, StoredOffsets::read(offsets, &capture.id)?);
     let session = &mut config.database.connect(ConnectionPurpose::Capture).await?;
     let mut tables = selection::select(session, config).await?;
-    tables.retain(|captured| {
-        stored.tables.get(&captured.table.name.to_string()).is_some_and(|state| !state.identities.is_empty())
-    });
+    tables.retain(|captured| stored.has_table(&captured.table.name.to_string()));
     if let Some(manual) = tables.iter().find(|captured| captured.settings().is_manual()) {
         return Err(Error::setup(format!(
             "{} has triggers=manual; delete the connector with --purge, and register it again",

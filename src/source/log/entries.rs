@@ -22,7 +22,7 @@ const CUT: &str = "cut:";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capture {
     pub id: String,
-    /// It is `None` until the capture is installed, and again once it has been removed.
+    /// It is `None` until the capture's installation begins, and again once it has been removed.
     pub names: Option<LogNames>,
     /// The address of its database.
     pub database: String,

@@ -99,6 +99,14 @@ pub async fn install(
     let is_passing = capture.is_leaving || config.settings.method != CaptureMethod::Log;
     let names = capture.names.clone().filter(|_| is_passing).unwrap_or(wanted);
     let (tables, catalog, spec) = describe_tables(session, config, &*log, names, None).await?;
+    // The server goes on making a slot after the task has ended. So a name that nobody else has is stored first.
+    if capture.names.is_none() {
+        let slots = log.slots(session, std::slice::from_ref(&spec.names)).await?;
+        if slots.iter().all(|slot| slot.names.slot != spec.names.slot) {
+            (capture.names, capture.database) = (Some(spec.names.clone()), config.database.address());
+            entries.put_capture(&capture).await?;
+        }
+    }
 
     let StoredOffsets { published, tables: stored_tables } = StoredOffsets::read(offsets, &capture.id)?;
     let predecessor = match &config.compat {

@@ -67,6 +67,11 @@ pub struct StoredOffsets {
 }
 
 impl StoredOffsets {
+    /// Whether the table was published from the log when the offsets were stored.
+    pub fn has_table(&self, table: &str) -> bool {
+        self.tables.get(table).is_some_and(|state| !state.identities.is_empty())
+    }
+
     /// Returns the id of the capture that the offsets were last written by.
     pub fn capture_of(offsets: &[SourceOffset]) -> Option<String> {
         let position = offsets.iter().find(|offset| offset.partition.get(POSITION).is_some())?;

@@ -1,9 +1,9 @@
-//! A change of `capture.method`: the rights that it needs, and the order of rows that must be read from their table.
+//! A change of `capture.method`: the rights that it needs, giving it up, and rows that must be read from their table.
 
 use serde_json::{Value, json};
 
 use super::records::LARGE;
-use crate::rig::{BIN, Db, Kind, Seen, Worker, merged, run, until};
+use crate::rig::{BIN, Db, Kind, OwnServer, Seen, Worker, merged, run, until};
 
 /// Changes the method of a source of `doc`. The old method has yet to publish `before` when the new one captures `after`.
 /// Returns the records up to the row with the id 9, which `after` must insert last.
@@ -168,4 +168,45 @@ async fn validate_names_the_rights_that_a_change_to_the_log_lacks(kind: Kind) {
     let of_administrator = worker.source_config(&db, "bin", json!({"connection.url": db.url_as("app")}));
     let (code, text) = validate_in_group(&worker, &of_administrator).await;
     assert_eq!(code, 0, "{text}");
+}
+
+on_databases!(a_change_to_triggers_that_is_given_up_repeats_nothing: postgres Postgres, mysql MySql);
+async fn a_change_to_triggers_that_is_given_up_repeats_nothing(kind: Kind) {
+    let db =
+        Db::logged(kind, &format!("{BIN}; CREATE TABLE event (n int); CREATE TABLE zone (id int PRIMARY KEY)")).await;
+    let (worker, writer, admin) = (Worker::start().await, db.another_session().await, db.admin().await);
+    let objects = admin.objects().await;
+    db.run("INSERT INTO event VALUES (1)").await;
+    worker.publish(&db, "bin, event, zone", json!({"connection.url": db.url_as("app")})).await;
+    writer.run("BEGIN; INSERT INTO zone VALUES (1)").await;
+    worker.change("out", json!({"capture.method": "triggers"})).await;
+    worker.until_task("out", "blocked", |task| task["trace"].to_string().contains("zone")).await;
+    db.run("INSERT INTO bin VALUES ('A1', 1); INSERT INTO event VALUES (2)").await;
+    worker.stop_connector("out").await;
+    // A task that ends just after it has claimed a table leaves no publishing table.
+    admin.run("DROP TABLE p_zone").await;
+    worker.change("out", json!({"capture.method": "log"})).await;
+    writer.run("COMMIT").await;
+    worker.tell("PUT", "out", "/resume").await;
+    worker.topic("zone").until_count(1).await;
+    worker.drain(&["out"]).await;
+    assert_eq!([worker.topic("bin").read().await.len(), worker.topic("event").read().await.len()], [1, 2]);
+    assert_eq!((admin.objects().await, worker.gap_causes("out").await), (objects, Vec::new()));
+}
+
+#[tokio::test]
+async fn a_change_to_the_log_that_is_given_up_leaves_no_slot() {
+    // A slot waits for the open transactions of the whole server.
+    let server = OwnServer::start_with("postgres", "logical");
+    let db = Db::on_server(Kind::Postgres, &server.address(), &format!("{BIN}; CREATE TABLE other (n int)")).await;
+    let (worker, writer, admin) =
+        (stopped_with_a_staged_row(&db, json!({})).await, db.another_session().await, db.admin().await);
+    let slots = "SELECT count(*) FROM pg_replication_slots";
+    writer.run("BEGIN; INSERT INTO other VALUES (1)").await;
+    worker.change("out", json!({"capture.method": "log"})).await;
+    worker.tell("PUT", "out", "/resume").await;
+    admin.until_rows(slots, &["1"]).await;
+    worker.change("out", json!({"capture.method": "triggers"})).await;
+    worker.topic("bin").until_count(2).await;
+    assert_eq!([admin.number(slots).await, admin.number("SELECT count(*) FROM pg_publication").await], [0, 0]);
 }

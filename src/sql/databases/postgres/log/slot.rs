@@ -90,14 +90,16 @@ pub fn how_to_copy(name: &str) -> String {
 }
 
 /// Makes the slot, and returns the offset that it starts at.
-pub async fn create(session: &mut Session, name: &str) -> Result<u64> {
+pub async fn create(session: &mut Session, names: &LogNames) -> Result<u64> {
+    let name = &names.slot;
     let query = format!("SELECT (lsn - '0/0')::int8 FROM {}", creation(session, name).await?);
-    // The server waits for the transactions that are open, and keeps nobody waiting meanwhile.
-    session.script("SET lock_timeout = 0").await?;
+    // The server waits for the transactions that are open, and keeps nobody waiting meanwhile. A later task ends that wait.
+    let application = literal::string(&application_name(names));
+    session.script(&format!("SET lock_timeout = 0; SET application_name = {application}")).await?;
     let start = session.query_value(session.sql(&query)).await.map_err(|error| {
         error.context(format_args!("cannot make the replication slot {name}, which waits for all open transactions"))
     })?;
-    session.script(&shorten_lock_wait(false)).await?;
+    session.script(&format!("RESET application_name; {}", shorten_lock_wait(false))).await?;
     as_offset(&start).ok_or_else(|| Fault::Unknown.error("the new replication slot has no position"))
 }
 

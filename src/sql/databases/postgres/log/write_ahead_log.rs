@@ -77,7 +77,7 @@ impl WriteAheadLog {
         publication::follow_tables(session, spec, &publications).await?;
         let confirmed = match usable {
             Some(confirmed) => confirmed,
-            None => slot::create(session, &names.slot).await?,
+            None => slot::create(session, names).await?,
         };
 
         let gap = match stored {
