@@ -301,18 +301,18 @@ async fn backfill_during_writes(method: Method, kind: Kind) {
         worker.kill();
         assert!(!worker.log().contains("backfill has read its last row"), "the kill came too late");
         worker.resume().await;
-        until(
-            "the backfill's end",
-            async || {
-                let keeps_up = method == Method::Log || source.number("SELECT count(*) FROM p_orders").await < 25;
-                if keeps_up && load.allowed.available_permits() == 0 {
-                    write_on();
-                }
-                worker.log().contains("backfill has read its last row")
-            },
-            |ended| *ended,
-        )
-        .await;
+        let mut progress = async || {
+            let keeps_up = method == Method::Log || source.number("SELECT count(*) FROM p_orders").await < 25;
+            if keeps_up && load.allowed.available_permits() == 0 {
+                write_on();
+            }
+            let has_ended = worker.log().contains("backfill has read its last row");
+            if has_ended { usize::MAX } else { target.number("SELECT count(*) FROM orders").await as usize }
+        };
+        // On a busy machine, so many small batches take longer than one wait may.
+        for wanted in [ORDERS / 4, ORDERS / 2, ORDERS * 3 / 4, usize::MAX] {
+            until("the backfill to go on", &mut progress, |rows| *rows >= wanted).await;
+        }
         load.allowed.close();
     };
     tokio::join!(load.run(&source), backfill);
