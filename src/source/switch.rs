@@ -115,7 +115,7 @@ async fn discard_unused(
     let stored = StoredOffsets::read(offsets, &entries.capture()?.unwrap_or_default().id)?;
     for mutex_row in mutex_rows {
         let MutexRow { source, publishing, state, .. } = &mutex_row;
-        let has_published = Receipt::all_of(offsets, publishing)?.iter().any(|receipt| receipt.capture == state.id);
+        let has_published = Receipt::exists_for(offsets, publishing, &state.id)?;
         let is_unused = !has_published
             && entries.cut(source)?.is_none()
             && (stored.has_table(source)

@@ -1,5 +1,7 @@
 //! Checks that a connector which changes to the log can find its triggers' captures, and may remove them.
 
+use std::collections::HashMap;
+
 use indexmap::IndexSet;
 
 use crate::connector::{Error, Fault, Result, SourceOffset, TaskContext};
@@ -15,23 +17,26 @@ pub async fn check_none_is_hidden(
     offsets: &[SourceOffset],
     mutex_table: &str,
 ) -> Result<()> {
-    for publishing in Receipt::publishing_tables(offsets) {
+    let published_from = Receipt::publishing_tables(offsets);
+    if published_from.is_empty() {
+        return Ok(());
+    }
+    let listed = session.dialect.list_tables(session).await?;
+    let listed = HashMap::<_, _>::from_iter(listed.into_iter().map(|(table, _)| (table.to_string(), table)));
+    for publishing in published_from {
         let unreadable = format!(
             "cannot read that table's row in {mutex_table}. Keep the triggers' account or rights, and their mutex.table, until \
              the change to the log is done"
         );
-        let listed = session.dialect.list_tables(session).await?;
-        let cause = match listed.into_iter().find(|(table, _)| table.to_string() == publishing) {
-            Some((table, _)) => match MutexRow::of(session, mutex_table, &table).await {
+        let cause = match listed.get(publishing) {
+            Some(table) => match MutexRow::of(session, mutex_table, table).await {
                 Err(error) if error.fault == Fault::Misconfigured => Some(unreadable),
                 Err(error) => return Err(error),
                 // A purge leaves only a publishing table that others made.
-                Ok(None) => {
-                    session.describe(&table).await?.and_then(|all| all.column(adb::SHAPE).and(Some(unreadable)))
-                }
+                Ok(None) => session.describe(table).await?.and_then(|all| all.column(adb::SHAPE).and(Some(unreadable))),
                 // A capture that a purge has handed back to its publication has a new id.
                 Ok(Some(row)) => {
-                    let has_read_it = Receipt::all_of(offsets, &table)?.iter().any(|one| one.capture == row.state.id);
+                    let has_read_it = Receipt::exists_for(offsets, table, &row.state.id)?;
                     (has_read_it && row.owner != Some(context.owner())).then(|| {
                         format!("no longer owns it. Set owner to NULL in its row of {mutex_table}, and run with triggers first")
                     })

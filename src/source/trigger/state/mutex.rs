@@ -152,43 +152,37 @@ impl MutexRow {
 
     /// Returns every publishing table in the database that this connector owns.
     pub async fn all_of(session: &mut Session, context: &TaskContext, mutex_table: &str) -> Result<Vec<Self>> {
-        let mut mutex_rows = Vec::new();
-        for (table, _) in
-            session.dialect.list_tables(session).await?.into_iter().filter(|(table, _)| table.name == mutex_table)
-        {
-            let rows = match Self::rows(session, &table, "owner", &context.owner()).await {
-                // A mutex table that this account may not read, or that has just been dropped, holds no capture of this
-                // connector.
-                Err(error) if matches!(error.fault, Fault::Misconfigured | Fault::Outdated) => continue,
-                rows => rows?,
-            };
-            for row in rows {
-                mutex_rows.push(Self::of_row(&table, row)?);
-            }
-        }
-        Ok(mutex_rows)
+        Self::in_all_schemas(session, mutex_table, Some(&context.owner())).await?.into_iter().collect()
     }
 
     /// Does as [`MutexRow::all_of`] for `validate`, which does not know the connector's Kafka cluster.
     pub async fn all_of_name(session: &mut Session, context: &TaskContext, mutex_table: &str) -> Result<Vec<Self>> {
+        let all = Self::in_all_schemas(session, mutex_table, None).await?.into_iter().flatten();
+        Ok(all.filter(|mutex_row| mutex_row.owner.as_ref().is_some_and(|owner| context.may_be(owner))).collect())
+    }
+
+    async fn in_all_schemas(
+        session: &mut Session,
+        mutex_table: &str,
+        owner: Option<&str>,
+    ) -> Result<Vec<Result<Self>>> {
         let mut mutex_rows = Vec::new();
         for (table, _) in
             session.dialect.list_tables(session).await?.into_iter().filter(|(table, _)| table.name == mutex_table)
         {
-            match Self::all_in(session, &table).await {
+            match Self::rows(session, &table, owner.map(|owner| ("owner", owner))).await {
+                // A mutex table that this account may not read, or that has just been dropped, holds no capture of this
+                // connector.
                 Err(error) if matches!(error.fault, Fault::Misconfigured | Fault::Outdated) => {}
-                rows => mutex_rows.extend(rows?.into_iter().flatten()),
+                rows => mutex_rows.extend(rows?),
             }
         }
-        mutex_rows.retain(|mutex_row| mutex_row.owner.as_ref().is_some_and(|owner| context.may_be(owner)));
         Ok(mutex_rows)
     }
 
     /// Returns every row of a mutex table, whoever owns it. A row that cannot be understood does not hide the others.
     pub async fn all_in(session: &mut Session, table: &TableName) -> Result<Vec<Result<Self>>> {
-        let mut sql = session.sql("SELECT publishing_table, source_table, owner, format_version, capture FROM ");
-        let rows = session.query_array(sql.table(table).done()).await?;
-        Ok(rows.into_iter().map(|row| Self::of_row(table, row)).collect())
+        Self::rows(session, table, None).await
     }
 
     /// Returns the publishing tables that a mutex table lists, except for outboxes, which are their own sources.
@@ -200,12 +194,17 @@ impl MutexRow {
     }
 
     async fn read(session: &mut Session, table: &TableName, column: &str, value: &str) -> Result<Vec<Self>> {
-        Self::rows(session, table, column, value).await?.into_iter().map(|row| Self::of_row(table, row)).collect()
+        Self::rows(session, table, Some((column, value))).await?.into_iter().collect()
     }
 
-    async fn rows(session: &mut Session, table: &TableName, column: &str, value: &str) -> Result<Vec<[Value; 5]>> {
+    /// Returns the rows whose column has the text in `filter`, or all rows.
+    async fn rows(session: &mut Session, table: &TableName, filter: Option<(&str, &str)>) -> Result<Vec<Result<Self>>> {
         let mut sql = session.sql("SELECT publishing_table, source_table, owner, format_version, capture FROM ");
-        session.query_array(sql.table(table).push(" WHERE ").has_text(column, value).done()).await
+        sql.table(table);
+        if let Some((column, value)) = filter {
+            sql.push(" WHERE ").has_text(column, value);
+        }
+        Ok(session.query_array(sql).await?.into_iter().map(|row| Self::of_row(table, row)).collect())
     }
 
     fn of_row(table: &TableName, [publishing, source, owner, version, state]: [Value; 5]) -> Result<Self> {

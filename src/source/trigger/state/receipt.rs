@@ -35,6 +35,11 @@ impl Receipt {
         own.map(|offset| VERSION.open(format_args!("the stored offset of {publishing}"), &offset.value)).collect()
     }
 
+    /// Returns whether any task has published from the capture with this id.
+    pub fn exists_for(offsets: &[SourceOffset], publishing: &TableName, capture: &str) -> Result<bool> {
+        Ok(Self::all_of(offsets, publishing)?.iter().any(|receipt| receipt.capture == capture))
+    }
+
     /// Returns the names of the publishing tables that have a receipt.
     pub fn publishing_tables(offsets: &[SourceOffset]) -> BTreeSet<&str> {
         offsets.iter().filter_map(|offset| offset.partition[PARTITION_KEY].as_str()).collect()
