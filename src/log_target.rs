@@ -14,6 +14,7 @@ pub const KAFKA_LOG: &str = "rowferry::kafka::log";
 pub const KAFKA_MEMBERSHIP: &str = "rowferry::kafka::membership";
 pub const KAFKA_TOKENS: &str = "rowferry::kafka::tokens";
 pub const KAFKA_TOPICS: &str = "rowferry::kafka::topics";
+pub const OUTAGE: &str = "rowferry::outage";
 pub const PUBLICATION_ATTACHMENTS: &str = "rowferry::publication::attachments";
 pub const PUBLICATION_BACKFILL: &str = "rowferry::publication::backfill";
 pub const PUBLICATION_PURGE: &str = "rowferry::publication::purge";

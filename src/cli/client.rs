@@ -4,13 +4,16 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use indicatif::ProgressBar;
 use reqwest::{Certificate, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::failure::Failure;
+use super::output::printable;
 use crate::config::files;
+use crate::connector::{Error, Fault, Result, outage};
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:8083";
 const A_DAY: Duration = Duration::from_secs(86_400);
@@ -77,11 +80,12 @@ impl ApiClient {
         Ok(Self { address, http: if is_local { builder.no_proxy() } else { builder }.build()? })
     }
 
-    fn sign(&self, request: RequestBuilder) -> Result<RequestBuilder, Failure> {
+    fn sign(&self, request: RequestBuilder) -> Result<RequestBuilder> {
         Ok(match (&self.address.credentials.token, &self.address.credentials.user) {
             (Some(token), _) => request.bearer_auth(token),
             (None, Some(user)) => {
-                let (name, password) = user.split_once(':').ok_or("--user must be NAME:PASSWORD")?;
+                let (name, password) =
+                    user.split_once(':').ok_or_else(|| Error::setup("--user must be NAME:PASSWORD"))?;
                 request.basic_auth(name, Some(password))
             }
             (None, None) => request,
@@ -94,6 +98,19 @@ impl ApiClient {
 
     pub async fn query<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, String)]) -> Result<T, Failure> {
         self.request(Method::GET, path, query, None::<&()>).await
+    }
+
+    /// Asks how far the worker has come with something that takes long. That work survives a restart of the worker, or an
+    /// outage of Kafka or of a database, so the question is repeated for a while, and the reason is shown above `bar`.
+    pub async fn poll<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, String)],
+        bar: &ProgressBar,
+    ) -> Result<T, Failure> {
+        let tell = |error: &Error| bar.suspend(|| eprintln!("Asking again: {}", printable(&error.message)));
+        let ask = || async { self.send(self.build(Method::GET, path, query)?).await };
+        self.parse(&outage::outlast_telling(tell, ask).await?)
     }
 
     pub async fn call<T: DeserializeOwned>(
@@ -131,16 +148,17 @@ impl ApiClient {
         Ok(String::from_utf8(self.send(self.build(Method::GET, path, query)?).await?)?)
     }
 
-    fn build(&self, method: Method, path: &[&str], query: &[(&str, String)]) -> Result<RequestBuilder, Failure> {
+    fn build(&self, method: Method, path: &[&str], query: &[(&str, String)]) -> Result<RequestBuilder> {
         let mut url = self.address.url.clone();
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        url.path_segments_mut().map_err(|()| "--url must be like http://127.0.0.1:8083")?.pop_if_empty().extend(path);
+        let malformed = |()| Error::setup("--url must be like http://127.0.0.1:8083");
+        url.path_segments_mut().map_err(malformed)?.pop_if_empty().extend(path);
         Ok(self.http.request(method, url))
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>, Failure> {
+    async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>> {
         Ok(self.open(request).await?.bytes().await.map_err(|_| self.broken_off())?.into())
     }
 
@@ -149,28 +167,32 @@ impl ApiClient {
         self.address.url.origin().ascii_serialization()
     }
 
-    fn broken_off(&self) -> Failure {
-        format!("{} broke off its answer", self.origin()).into()
+    fn broken_off(&self) -> Error {
+        Fault::Unavailable.error(format!("{} broke off its answer", self.origin()))
     }
 
     /// Sends the request, and returns a successful response with its body unread. Any other status is a failure.
-    async fn open(&self, request: RequestBuilder) -> Result<Response, Failure> {
+    async fn open(&self, request: RequestBuilder) -> Result<Response> {
         let origin = self.origin();
         let response = self.sign(request)?.send().await.map_err(|error| match format!("{error:?}").contains("certificate verify failed") {
-            true => format!("the certificate of {origin} is not trusted, or is for another name; give its authority with --cacert"),
-            false => format!("no worker answers at {origin}; start one with `rowferry run`, or give its address with --url"),
+            true => Error::setup(format!("the certificate of {origin} is not trusted, or is for another name; give its authority with --cacert")),
+            false => Fault::Unavailable.error(format!("no worker answers at {origin}; start one with `rowferry run`, or give its address with --url")),
         })?;
         let status = response.status();
         if status == StatusCode::UNAUTHORIZED {
-            return Err(format!("{origin} wants credentials that it knows; give them with --user or --token").into());
+            return Err(Error::setup(format!(
+                "{origin} wants credentials that it knows; give them with --user or --token"
+            )));
         }
         if !status.is_success() {
             let bytes = response.bytes().await.map_err(|_| self.broken_off())?;
             let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
-            return Err(body["message"]
-                .as_str()
-                .map_or_else(|| format!("{origin} answered {status}"), str::to_owned)
-                .into());
+            let message = body["message"].as_str().map_or_else(|| format!("{origin} answered {status}"), str::to_owned);
+            return Err(if status.is_server_error() {
+                Fault::Unavailable.error(message)
+            } else {
+                Error::setup(message)
+            });
         }
         Ok(response)
     }

@@ -18,6 +18,7 @@ mod errant;
 mod error;
 mod format;
 mod gap;
+pub mod outage;
 mod sink;
 mod sink_record;
 mod source;

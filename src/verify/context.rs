@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::report::VerifyEvent;
-use crate::connector::{Fault, ReceivedRecord, Result, SinkConnector, TopicPartition};
+use crate::connector::{Fault, ReceivedRecord, Result, SinkConnector, TopicPartition, outage};
 use crate::worker::{Definition, DryRun, SinkTopics, Worker};
 
 /// What the checks of all tables share: the two connectors, and the channel to the client.
@@ -52,7 +52,7 @@ impl VerifyContext {
 
     /// Returns another of the sink's topics that would go to the same table as `sample`, if there is one.
     pub async fn other_topic_into_table(&self, dry_run: &DryRun, sample: &ReceivedRecord) -> Result<Option<String>> {
-        let topics = self.sink_topics.list().await?;
+        let topics = outage::outlast(|| self.sink_topics.list()).await?;
         for topic in
             topics.into_iter().filter(|topic| topic.name != sample.0.topic && !self.sink.has_manifests_in(&topic.name))
         {

@@ -12,7 +12,7 @@ use super::report::{CutoverVerdict, VerifyEvent};
 use super::table_pair::TablePair;
 use super::verifier::{Verification, Verifier};
 use crate::config::secrets;
-use crate::connector::{CounterOutcome, Error, Result, SourceTable};
+use crate::connector::{CounterOutcome, Error, Result, SourceTable, outage};
 use crate::failpoint;
 use crate::worker::{RequestError, Worker};
 
@@ -106,7 +106,7 @@ impl Cutover {
 
     /// Lists the tables anew, since a table can be opened only once.
     async fn tables(&self) -> Result<Vec<(Box<dyn SourceTable>, bool)>> {
-        self.verifier.choose_tables(&[]).await.map_err(failure_of)
+        outage::outlast(|| async { self.verifier.choose_tables(&[]).await.map_err(failure_of) }).await
     }
 
     async fn wait_for_backfills(&self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::context::VerifyContext;
-use crate::connector::{BarrierProgress, Error, Fault, Result, SourceRows};
+use crate::connector::{BarrierProgress, Error, Fault, Result, SourceRows, outage};
 use crate::worker::{PartitionLag, have_passed};
 
 const PAUSE: Duration = Duration::from_millis(50);
@@ -45,7 +45,7 @@ impl InFlightChanges {
 
 /// Returns the sink's partitions of one topic, or of all its topics.
 pub async fn partitions(context: &VerifyContext, topic: Option<&str>) -> Result<Vec<PartitionLag>> {
-    let mut partitions = context.sink_topics.lags().await?;
+    let mut partitions = outage::outlast(|| context.sink_topics.lags()).await?;
     partitions.retain(|one| topic.is_none_or(|topic| one.topic == topic) && !context.sink.has_manifests_in(&one.topic));
     Ok(partitions)
 }

@@ -33,7 +33,7 @@ pub async fn run(BackfillArguments { source, table, condition, asking }: Backfil
     let progress = ProgressBar::new_spinner()
         .with_message(format!("Backfilling {table}. The worker goes on if this command is stopped."));
     loop {
-        let Backfills { tables, standstill } = client.get(&path).await?;
+        let Backfills { tables, standstill } = client.poll(&path, &[], &progress).await?;
         if !tables.contains(&ordered.table) {
             break;
         }

@@ -11,7 +11,7 @@ use super::selection;
 use super::state::{Published, StoredOffsets, TableState};
 use crate::connector::{
     Backlog, BarrierProgress, CaptureAdmin, Error, Fault, Gap, LogBacklog, PurgeOutcome, Result, SourceOffset,
-    SourceTable, TaskContext,
+    SourceTable, TaskContext, outage,
 };
 use crate::record::Value;
 use crate::record::verbatim::Stored;
@@ -254,7 +254,7 @@ impl TableCapture for LogTableCapture {
             Some(mark) => *mark,
             None => *barrier.insert(self.log.mark(session).await?.cast_signed()),
         };
-        let published = stored(&self.context).await?.published;
+        let published = outage::outlast(|| stored(&self.context)).await?.published;
         let position = position_here(&*self.log, session, published.as_ref()).await?;
         let (offset, passed) =
             position.map_or((0, 0), |position| (position.offset.cast_signed(), position.passed.cast_signed()));

@@ -4,6 +4,7 @@ mod changing_tables;
 mod cutover;
 mod foreign_keys;
 mod mirror;
+mod outages;
 mod setup;
 mod transactions;
 

@@ -1,6 +1,7 @@
 //! What tests are built from. Each test has its own worker, topics and databases on the shared servers.
 
 mod accounts;
+mod background;
 mod database;
 mod kafka;
 mod own_server;
@@ -16,6 +17,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 pub use accounts::PASSWORD;
+pub use background::Background;
 pub use database::{Db, Kind, Method};
 pub use kafka::{Raw, Seen, Topic, Writer, client_config, kafka_tool, kafka_tool_at};
 pub use own_server::OwnServer;

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::{Db, Topic, free_port, merged, server, unique_name, until};
 
 /// The one that cargo has built, unless another is named.
-fn binary() -> String {
+pub(super) fn binary() -> String {
     std::env::var("ROWFERRY_TEST_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_rowferry").to_owned())
 }
 

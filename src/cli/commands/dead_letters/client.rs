@@ -52,16 +52,12 @@ impl DeadLetterClient {
             .collect()
     }
 
-    async fn causes(&self, query: &[(&str, String)]) -> Result<Vec<CauseGroup>, Failure> {
-        Ok(self.client.query::<ListReply>(&self.path("causes"), query).await?.causes)
-    }
-
     pub(super) async fn list(&self, filter: &FilterOptions, after: i64, limit: usize) -> Result<(), Failure> {
         let query = [filter.query(), vec![("after", after.to_string()), ("limit", limit.to_string())]].concat();
         let mut listing: ListReply = self.client.query(&self.path(""), &query).await?;
         // Counting reads every dead letter, so later pages go without it.
         if after == 0 {
-            listing.causes = self.causes(&filter.query()).await?;
+            listing.causes = self.client.query::<ListReply>(&self.path("causes"), &filter.query()).await?.causes;
         }
         if self.json {
             say(serde_json::to_string(&listing)?);
@@ -117,8 +113,11 @@ impl DeadLetterClient {
         );
         let progress = ProgressBar::new(queued)
             .with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} {per_sec:0} {eta}")?);
+        let causes = async |query: &[(&str, String)]| {
+            self.client.poll(&self.path("causes"), query, &progress).await.map(|reply: ListReply| reply.causes)
+        };
         loop {
-            let left: u64 = self.causes(&[("state", "queued".to_owned())]).await?.iter().map(|cause| cause.count).sum();
+            let left: u64 = causes(&[("state", "queued".to_owned())]).await?.iter().map(|cause| cause.count).sum();
             progress.set_position(queued.saturating_sub(left));
             if left == 0 {
                 break;
@@ -126,7 +125,7 @@ impl DeadLetterClient {
             tokio::time::sleep(PROGRESS_INTERVAL).await;
         }
         progress.finish_and_clear();
-        let causes = self.causes(&choice.filter.query()).await?;
+        let causes = causes(&choice.filter.query()).await?;
         let open: u64 = causes.iter().map(|cause| cause.count).sum();
         match (self.json, open) {
             (true, _) => say(serde_json::json!({"replayed": queued, "still_open": open, "causes": causes})),

@@ -29,7 +29,7 @@ pub async fn follow(client: &ApiClient, source: &str, sink: &str, tables: &[Plan
     let outcome = until_copied(client, source, sink, tables, &bar).await;
     bar.finish_and_clear();
     outcome?;
-    let detail = after_retries(client, sink).await?;
+    let detail = after_retries(client, sink, &bar).await?;
     match (detail.dead_letters.map(|counts| counts.into_values().sum()), detail.dead_letters_error) {
         (Some(0_u64), _) => Ok(()),
         (Some(count), _) => Err(printable(&format!(
@@ -43,16 +43,17 @@ pub async fn follow(client: &ApiClient, source: &str, sink: &str, tables: &[Plan
 }
 
 /// Waits for the rows that a foreign key has refused, since their parents may have come since.
-async fn after_retries(client: &ApiClient, sink: &str) -> Result<LagDetail, Failure> {
+async fn after_retries(client: &ApiClient, sink: &str, bar: &ProgressBar) -> Result<LagDetail, Failure> {
     loop {
-        let detail: LagDetail = client.query(&["connectors", sink, "lag"], &[("detail", "true".to_owned())]).await?;
+        let detail: LagDetail =
+            client.poll(&["connectors", sink, "lag"], &[("detail", "true".to_owned())], bar).await?;
         let mut counts = detail.dead_letters.iter().flatten();
         if !counts
             .any(|(state, count)| *count > 0 && matches!(state, DeadLetterState::Retrying | DeadLetterState::Queued))
         {
             return Ok(detail);
         }
-        tasks_of(client, sink).await?;
+        tasks_of(client, sink, bar).await?;
         tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
@@ -67,7 +68,7 @@ async fn until_copied(
     // These are the ends that the topics had when the last backfill was over.
     let (mut goals, mut last_trouble): (Option<Vec<PartitionLag>>, _) = (None, None);
     loop {
-        let (source_tasks, sink_tasks) = (tasks_of(client, source).await?, tasks_of(client, sink).await?);
+        let (source_tasks, sink_tasks) = (tasks_of(client, source, bar).await?, tasks_of(client, sink, bar).await?);
         let trouble =
             source_tasks.iter().chain(&sink_tasks).find(|task| task.retries > 2).and_then(|task| task.trace.clone());
         if let Some(text) = trouble.as_ref().filter(|_| trouble != last_trouble) {
@@ -78,8 +79,8 @@ async fn until_copied(
         // A source orders its backfills as it starts, and so has none before that.
         let is_published = goals.is_none()
             && source_tasks.iter().all(|task| task.last_success_ms.is_some())
-            && client.get::<Backfills>(&["connectors", source, "backfill"]).await?.tables.is_empty();
-        let Lag::Sink { partitions } = client.get(&["connectors", sink, "lag"]).await? else {
+            && client.poll::<Backfills>(&["connectors", source, "backfill"], &[], bar).await?.tables.is_empty();
+        let Lag::Sink { partitions } = client.poll(&["connectors", sink, "lag"], &[], bar).await? else {
             return Err(printable(&format!("{sink} is no longer a sink")).into());
         };
         bar.set_position(tables.iter().map(|table| rows_applied(table, &partitions)).sum());
@@ -94,8 +95,8 @@ async fn until_copied(
 }
 
 /// Returns a connector's tasks, or fails if it will not advance without help.
-async fn tasks_of(client: &ApiClient, connector: &str) -> Result<Vec<TaskStatus>, Failure> {
-    let Tasks { tasks } = client.get(&["connectors", connector, "status"]).await?;
+async fn tasks_of(client: &ApiClient, connector: &str, bar: &ProgressBar) -> Result<Vec<TaskStatus>, Failure> {
+    let Tasks { tasks } = client.poll(&["connectors", connector, "status"], &[], bar).await?;
     let halted = match tasks.iter().find(|task| matches!(task.state, RunState::Failed | RunState::Paused)) {
         Some(TaskStatus { state: RunState::Failed, trace, .. }) => {
             format!("has failed: {}", trace.as_deref().unwrap_or_default())
