@@ -260,7 +260,9 @@ impl Formats {
         let is_unchanged = |(before, after): (&Vec<Value>, &Vec<Value>)| {
             shape.columns.iter().all(|(place, _)| before[*place] == after[*place])
         };
+        // An upsert takes the place of a snapshot's row, which its readers lack.
         if !(self.settings.common.skips_unchanged
+            && op != Op::Upsert
             && change.before.as_ref().zip(change.after.as_ref()).is_some_and(is_unchanged))
         {
             let op = if change.before.is_some() && change.after.is_some() { Op::Update } else { op };

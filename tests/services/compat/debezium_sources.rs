@@ -177,3 +177,14 @@ async fn the_publishing_tables_of_another_source_are_passed_over(kind: Kind) {
     assert_eq!(until_changes(&worker, &db, "bin", 2).await, ["c {code:A1,qty:1}", "c {code:B2,qty:2}"]);
     assert_eq!(worker.gap_causes("out").await, [""; 0]);
 }
+
+#[tokio::test]
+async fn an_update_that_changes_nothing_is_not_skipped_in_place_of_a_snapshots_row() {
+    let script = format!("{BIN}; ALTER TABLE bin REPLICA IDENTITY FULL; INSERT INTO bin VALUES ('A1', 1)");
+    let (worker, source) = (Worker::start().await, Db::logged(Kind::Postgres, &script).await);
+    let config = json!({"snapshot.mode": "no_data", "skip.messages.without.change": true});
+    worker.put("out", source_config(&worker, &source, "shop", config).await).await;
+    worker.until_healthy("out").await;
+    worker.backfill_during(&source, "bin", "UPDATE bin SET qty = qty").await;
+    assert!(until_changes(&worker, &source, "bin", 1).await[0].ends_with("{code:A1,qty:1}"));
+}
