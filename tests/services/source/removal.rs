@@ -64,3 +64,34 @@ async fn a_plain_delete_says_that_the_capture_stays_and_another_connector_can_ta
         .await;
     assert!(worker.topic("rest").until_count(100).await.iter().all(|seen| seen.op() == "delete"));
 }
+
+/// MySQL cannot undo DDL, so a task that fails between making triggers and storing them leaves them in place.
+#[tokio::test]
+async fn triggers_that_were_never_stored_go_with_the_setting_or_with_a_purge() {
+    let source =
+        Db::new(Kind::MySql, &format!("{BIN}; CREATE TABLE label (id int PRIMARY KEY, code varchar(9))")).await;
+    let (worker, admin) = (Worker::start().await, source.admin().await);
+    let bare = admin.objects().await;
+    let config = json!({"children": "labels", "children.labels.table": "label", "children.labels.join": "code=code"});
+    worker.publish(&source, "bin", config).await;
+    admin
+        .forbid_when("UPDATE", "rowferry_mutex", "JSON_EXTRACT(NEW.capture, '$.attachments') RLIKE 'label|_new'")
+        .await;
+    let installed = admin.objects().await;
+    let fail_with = async |key: &str, value: &str| {
+        worker.change("out", json!({key: value})).await;
+        assert!(worker.until_failed("out").await.contains("cannot install the triggers"));
+        assert_ne!(admin.objects().await, installed);
+    };
+    for (key, value) in [("children.labels.watch", "true"), ("trigger.suffix", "_new")] {
+        fail_with(key, value).await;
+        worker.change("out", json!({key: null})).await;
+        worker.until_task("out", "running", |task| task["state"] == "RUNNING").await;
+        worker.until_healthy("out").await;
+        assert_eq!(admin.objects().await, installed);
+    }
+    fail_with("children.labels.watch", "true").await;
+    worker.tell("DELETE", "out", "?purge=true").await;
+    source.run("INSERT INTO bin VALUES ('A1', 1); INSERT INTO label VALUES (1, 'A1')").await;
+    assert_eq!(admin.objects().await, bare);
+}

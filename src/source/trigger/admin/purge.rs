@@ -57,10 +57,13 @@ pub async fn remove(session: &mut Session, mutex_row: MutexRow, force: bool) -> 
         return Ok(refusal);
     }
     if mutex_row.state.is_generated && mutex_row.state.trigger_sets.is_empty() {
-        // An installation that failed halfway may have left some triggers.
+        // A script, or an earlier release, notes no unfinished set, and may have failed halfway.
         let names =
             TriggerNames { publishing: mutex_row.publishing.clone(), tag: String::new(), suffix: String::new() };
         session.run_all(&session.triggers()?.removal_script(&source_table(&mutex_row), &names)).await?;
+    }
+    for set in &mutex_row.state.unfinished_sets {
+        session.run_all(&session.triggers()?.removal_script(&set.table, &set.names)).await?;
     }
     for trigger_set in mutex_row.state.trigger_sets.values() {
         let capture = session.triggers()?;

@@ -9,7 +9,7 @@ use crate::failpoint;
 use crate::log_target;
 use crate::source::table::children::ChildTable;
 use crate::source::table::tracking::continuity::{self, differ};
-use crate::source::trigger::state::capture_state::{CaptureState, TRIGGER_VERSION, TriggerSet};
+use crate::source::trigger::state::capture_state::{CaptureState, TRIGGER_VERSION, TriggerSet, UnfinishedSet};
 use crate::source::trigger::state::mutex::MutexRow;
 use crate::source::trigger::state::trigger_table::TriggerTable;
 use crate::sql::{
@@ -283,7 +283,9 @@ pub async fn statements(
 
 fn remove_unwanted(dialect: &dyn TriggerCapture, specs: &[TriggerSetSpec], state: &mut CaptureState) -> Vec<String> {
     let unwanted = state.trigger_sets.extract_if(.., |tag, _| specs.iter().all(|spec| spec.names().tag != *tag));
-    unwanted.flat_map(|(_, old)| dialect.removal_script(&old.table, &old.names)).collect()
+    let abandoned = state.unfinished_sets.drain(..).filter(|set| specs.iter().all(|spec| *spec.names() != set.names));
+    let sets = unwanted.map(|(_, old)| (old.table, old.names)).chain(abandoned.map(|set| (set.table, set.names)));
+    sets.flat_map(|(table, names)| dialect.removal_script(&table, &names)).collect()
 }
 
 /// Whether the table's own triggers are as they were left.
@@ -294,7 +296,7 @@ pub async fn is_on(session: &mut Session, state: &CaptureState) -> Result<bool> 
 
 /// Replaces one set of triggers. That gives them new versions, which must neither be taken for somebody else's change
 /// nor hide one. Where DDL can be undone, the check, the change and the new identity share a transaction. Elsewhere the
-/// old versions are forgotten first.
+/// old versions are forgotten first, and new names are noted first.
 async fn replace(
     session: &mut Session,
     captured: &TriggerTable,
@@ -306,10 +308,13 @@ async fn replace(
     let mut state = mutex_row.state.clone();
     let old = state.trigger_sets.get(&names.tag).cloned();
     let renamed_from = old.as_ref().map(|old| &old.names).filter(|old| *old != names);
-    if !is_transactional
-        && let Some(identity) = state.trigger_sets.get_mut(&names.tag).and_then(|old| old.identity.as_mut())
-    {
-        identity.triggers.clear();
+    if !is_transactional {
+        if let Some(identity) = state.trigger_sets.get_mut(&names.tag).and_then(|old| old.identity.as_mut()) {
+            identity.triggers.clear();
+        }
+        if state.possible_sets().all(|(_, known)| known != names) {
+            state.unfinished_sets.push(UnfinishedSet { table: table.name.clone(), names: names.clone() });
+        }
         mutex_row.save(session, state.clone()).await?;
     }
     let mut script = spec.script(session).await?;
@@ -347,6 +352,7 @@ async fn replace(
         _ => TableIdentity { misses_replicated_writes: seen.is_some_and(|seen| seen.misses_replicated_writes), ..now },
     };
     state.trigger_sets.insert(names.tag.clone(), spec.trigger_set(script, Some(identity)));
+    state.unfinished_sets.retain(|set| set.names != *names);
     mutex_row.save(session, state).await?;
     if locks && is_transactional { session.script(&capture.end_exclusive()).await } else { Ok(()) }
 }

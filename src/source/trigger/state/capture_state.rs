@@ -44,6 +44,10 @@ pub struct CaptureState {
     /// The triggers that are in place, by the tag of their names.
     #[serde(rename = "attachments")]
     pub trigger_sets: BTreeMap<String, TriggerSet>,
+    /// The triggers whose making has begun, where DDL cannot be undone. Any that outlived the publishing table would fail
+    /// the application's writes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unfinished_sets: Vec<UnfinishedSet>,
     /// The name of the index of waiting rows.
     pub index: Option<String>,
     /// The fields of the records, to notice new ones.
@@ -90,7 +94,10 @@ impl CaptureState {
     /// Returns whether any did.
     pub fn follow_schema_of(&mut self, publishing: &TableName) -> bool {
         let mut has_moved = false;
-        for TriggerSet { table, names, .. } in self.trigger_sets.values_mut() {
+        let unfinished = self.unfinished_sets.iter_mut().map(|set| (&mut set.table, &mut set.names));
+        for (table, names) in
+            self.trigger_sets.values_mut().map(|set| (&mut set.table, &mut set.names)).chain(unfinished)
+        {
             if names.publishing.schema != publishing.schema {
                 if table.schema == names.publishing.schema {
                     table.schema.clone_from(&publishing.schema);
@@ -100,6 +107,12 @@ impl CaptureState {
             }
         }
         has_moved
+    }
+
+    /// Returns the table and the names of each set of triggers that may exist, whole or in part.
+    pub fn possible_sets(&self) -> impl Iterator<Item = (&TableName, &TriggerNames)> {
+        let unfinished = self.unfinished_sets.iter().map(|set| (&set.table, &set.names));
+        self.trigger_sets.values().map(|set| (&set.table, &set.names)).chain(unfinished)
     }
 
     /// Whether only the identities of rows are staged now.
@@ -127,6 +140,13 @@ pub struct TriggerSet {
     /// made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<TableIdentity>,
+}
+
+/// Names a set of triggers, of which any number may have been made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnfinishedSet {
+    pub table: TableName,
+    pub names: TriggerNames,
 }
 
 /// One list of columns that rows were staged with. It never changes, so old rows stay readable.
