@@ -99,6 +99,11 @@ async fn a_source_first_publishes_what_a_primary_has_that_is_made_read_only(kind
         db.run("ALTER SYSTEM SET default_transaction_read_only = on").await;
     }
     db.run(if kind == Kind::Postgres { "SELECT pg_reload_conf()" } else { "SET GLOBAL read_only = 1" }).await;
+    // A slow host may need longer for all the transactions than one wait allows.
+    for quarter in 1..4 {
+        until("more notes", async || worker.topic("note").read().await.len(), |count| *count >= NOTES * quarter / 4)
+            .await;
+    }
     until("the source to leave", async || worker.log(), |log| log.contains("has become read-only")).await;
     assert_eq!(worker.topic("note").read().await.len(), NOTES);
 }

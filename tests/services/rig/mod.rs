@@ -29,8 +29,8 @@ pub use worker::{Worker, rowferry, run, run_with};
 pub const BIN: &str = "CREATE TABLE bin (code varchar(9) PRIMARY KEY, qty int CHECK (qty >= 0))";
 pub const BINS: &str = "SELECT * FROM bin ORDER BY code";
 
-/// Only a broken product gets near it.
-const DEADLINE: Duration = Duration::from_secs(90);
+/// Only a broken product gets near it, even on a slow host. It stays under the 144 s after which an idle sink acts anyway.
+const DEADLINE: Duration = Duration::from_secs(135);
 
 /// Makes `async fn name(kind: Kind)` a test for each of the listed databases, or for all.
 macro_rules! on_databases {
