@@ -12,7 +12,7 @@ use syn::visit::{self, Visit};
 const LAYERS: &[(&str, &str)] = &[
     (
         "",
-        "record failpoint log_target < config < connector < https < convert transform < kafka sql < source sink plugin \
+        "record failpoint log_target < config < connector < https outage < convert transform < kafka sql < source sink plugin \
          < compat publications registry selftest < worker < replicate verify < http < cli",
     ),
     ("convert", "avro json xml"),

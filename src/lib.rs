@@ -11,6 +11,7 @@ mod layers;
 
 mod failpoint;
 mod log_target;
+mod outage;
 mod record;
 
 mod config;

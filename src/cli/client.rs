@@ -13,7 +13,8 @@ use serde_json::Value;
 use super::failure::Failure;
 use super::output::printable;
 use crate::config::files;
-use crate::connector::{Error, Fault, Result, outage};
+use crate::connector::{Error, Fault, Result};
+use crate::outage;
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:8083";
 const A_DAY: Duration = Duration::from_secs(86_400);
@@ -108,9 +109,8 @@ impl ApiClient {
         query: &[(&str, String)],
         bar: &ProgressBar,
     ) -> Result<T, Failure> {
-        let tell = |error: &Error| bar.suspend(|| eprintln!("Asking again: {}", printable(&error.message)));
         let ask = || async { self.send(self.build(Method::GET, path, query)?).await };
-        self.parse(&outage::outlast_telling(tell, ask).await?)
+        self.parse(&outage::outlast_telling(asking_again(bar), ask).await?)
     }
 
     pub async fn call<T: DeserializeOwned>(
@@ -188,11 +188,8 @@ impl ApiClient {
             let bytes = response.bytes().await.map_err(|_| self.broken_off())?;
             let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
             let message = body["message"].as_str().map_or_else(|| format!("{origin} answered {status}"), str::to_owned);
-            return Err(if status.is_server_error() {
-                Fault::Unavailable.error(message)
-            } else {
-                Error::setup(message)
-            });
+            let may_pass = status.is_server_error() || status == StatusCode::CONFLICT;
+            return Err(if may_pass { Fault::Unavailable.error(message) } else { Error::setup(message) });
         }
         Ok(response)
     }
@@ -202,6 +199,11 @@ impl ApiClient {
         serde_json::from_slice(if bytes.is_empty() { b"null" } else { bytes })
             .map_err(|_| format!("{origin} does not answer as a rowferry worker does").into())
     }
+}
+
+/// Returns a function that shows, above `bar`, why a question is repeated.
+pub fn asking_again(bar: &ProgressBar) -> impl Fn(&Error) {
+    |error| bar.suspend(|| eprintln!("Asking again: {}", printable(&error.message)))
 }
 
 /// A reply that arrives as lines of JSON, which are read one at a time.

@@ -18,7 +18,6 @@ mod errant;
 mod error;
 mod format;
 mod gap;
-pub mod outage;
 mod sink;
 mod sink_record;
 mod source;

@@ -12,6 +12,7 @@ use super::table::selection::CapturedTable;
 use super::table::{hidden, published_table, shard, wildcards};
 use super::trigger::admin::capture_admin::TriggerAdmin;
 use super::trigger::admin::{advice, leaving, table_capture};
+use super::trigger::state::mutex::MutexRow;
 use super::unpublished::{self, Selected};
 use super::{log, switch, trigger};
 use crate::connector::{
@@ -134,8 +135,9 @@ impl DatabaseChecks for PublicationSource {
                 let (mut problems, mut session) = (admin.problems(context).await?, self.connect().await?);
                 let tables = self.select(&mut session).await?;
                 let tables = Vec::from_iter(tables.iter().map(|captured| captured.table.name.to_string()));
-                let mutex_table = &self.config.settings.mutex_table.0;
-                problems.extend(leaving::missing_rights(&mut session, context, mutex_table, &tables).await?);
+                let owned = MutexRow::all_of_name(&mut session, context, &self.config.settings.mutex_table.0).await?;
+                let listed = owned.iter().filter(|mutex_row| tables.contains(&mutex_row.source)).collect();
+                problems.extend(leaving::missing_rights(&mut session, listed).await?);
                 Ok(problems)
             }
         }
@@ -179,6 +181,7 @@ impl SourcePreview for PublicationSource {
 #[async_trait]
 impl SourceTables for PublicationSource {
     async fn tables(&self, context: &TaskContext, offsets: &[SourceOffset]) -> Result<Vec<Box<dyn SourceTable>>> {
+        switch::check_not_changing(&self.config, context).await?;
         match &self.method {
             Method::Triggers(_) => table_capture::list(&self.config, context, offsets).await,
             Method::Log(admin) => admin.tables(context, offsets).await,

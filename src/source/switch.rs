@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::log::entries::{Capture, Cut, Entries};
 use super::log::feed::LogFeed;
 use super::log::install::{self, Installed};
+use super::log::selection as log_selection;
 use super::log::state::{Published, StoredOffsets, TableState};
 use super::table::backfill_progress::{BackfillOrder, BackfillProgress};
 use super::table::config::settings::CaptureMethod;
@@ -59,6 +60,30 @@ pub async fn start(
     Ok(Box::new(FeedTask::new(TriggerFeed::start(config, context, offsets).await?, &config.settings, transactions)))
 }
 
+/// Fails while a change of the method is under way, when neither method knows all about the tables and their backfills.
+pub async fn check_not_changing(config: &TableSourceConfig, context: &TaskContext) -> Result<()> {
+    let (entries, needs_log) = (Entries(context), config.settings.method == CaptureMethod::Log);
+    if needs_log || entries.capture()?.is_some() {
+        context.store.catch_up().await?;
+    }
+    let capture = entries.capture()?.unwrap_or_default();
+    let is_changing = if !needs_log {
+        capture.names.is_some()
+    } else if capture.has_offsets {
+        capture.is_leaving
+    } else {
+        let mut session = config.database.connect(ConnectionPurpose::Capture).await?;
+        !MutexRow::all_of(&mut session, context, &config.settings.mutex_table.0).await?.is_empty() || entries.has_cuts()
+    };
+    match is_changing {
+        true => Err(Fault::Contention.error(format!(
+            "{} is changing its capture.method; try again once its task has done that",
+            context.connector
+        ))),
+        false => Ok(()),
+    }
+}
+
 /// Each table is cut at a moment of its own, so a transaction can fall on both sides.
 fn check_may_change(config: &TableSourceConfig) -> Result<()> {
     match config.settings.transactions {
@@ -96,12 +121,31 @@ async fn start_log(
         )));
     }
     let mutex_rows = discard_unused(&mut session, context, offsets, mutex_rows).await?;
+    if !mutex_rows.is_empty() && !Entries(context).has_cuts() {
+        check_may_leave_triggers(&mut session, config, &mutex_rows).await?;
+    }
     let installed = install::install(&mut session, config, context, offsets).await?;
     if let Some(feed) = leave_triggers(&mut session, config, context, offsets, &installed, mutex_rows).await? {
         return Ok(Box::new(FeedTask::new(feed, &config.settings, None)));
     }
     let feed = LogFeed::start(session, installed, None, config, context, offsets).await?;
     Ok(Box::new(FeedTask::new(feed, &config.settings, transactions)))
+}
+
+/// Refuses a change that could not be finished. That comes before the slot is made, which would hold the log meanwhile.
+async fn check_may_leave_triggers(
+    session: &mut Session,
+    config: &TableSourceConfig,
+    mutex_rows: &[MutexRow],
+) -> Result<()> {
+    let tables = log_selection::select(session, config).await?;
+    let is_listed = |row: &&MutexRow| tables.iter().any(|captured| captured.table.name.to_string() == row.source);
+    let leaving = Vec::from_iter(mutex_rows.iter().filter(is_listed));
+    if !leaving.is_empty() {
+        check_may_change(config)?;
+    }
+    let missing = leaving::missing_rights(session, leaving).await?;
+    if missing.is_empty() { Ok(()) } else { Err(Error::setup(missing.join("; "))) }
 }
 
 /// Removes the captures whose installation was given up, and returns the others. The log has all that they have staged.
@@ -176,13 +220,13 @@ async fn leave_triggers(
                     entries.open_gap(source, Gap::new(cause)).await?;
                 }
                 cut(session, &*installed.log, context, table, &layout).await?;
-                for own in state.trigger_sets.values().filter(|set| set.table == *table) {
-                    session.run_all(&triggers.removal_script(table, &own.names)).await?;
+                for (_, names) in state.possible_sets().filter(|(on, _)| *on == table) {
+                    session.run_all(&triggers.removal_script(table, names)).await?;
                 }
                 failpoint::around("source.switch", session.script(&triggers.end_exclusive())).await?;
             }
-            for watch in state.trigger_sets.values().filter(|set| set.table != *table) {
-                session.run_all(&triggers.removal_script(&watch.table, &watch.names)).await?;
+            for (child, names) in state.possible_sets().filter(|(on, _)| *on != table) {
+                session.run_all(&triggers.removal_script(child, names)).await?;
             }
             let (waiting, failed, _) = measure(session, &layout).await?;
             if waiting > 0 {
@@ -214,9 +258,9 @@ async fn leave_triggers(
             );
             let is_done = progress.iter().all(BackfillProgress::is_done) || captured.key.is_empty();
             let has_new_gaps = entries.gaps()?.iter().any(|(table, gap)| table == source && !state.gaps.contains(gap));
-            let mut backfill = BackfillOrder::carried_out();
-            if has_new_gaps || !is_done {
-                backfill.start_again();
+            let mut backfill = if is_done { BackfillOrder::carried_out() } else { state.backfill.handed_over() };
+            if has_new_gaps || !backfill.is_requested && !is_done {
+                backfill.widen(!is_done);
             }
             // The rows of the last references were read after the cut, and may show changes that the log has.
             let references_until = if state.is_by_reference() { installed.log.mark(session).await? } else { 0 };
@@ -254,12 +298,15 @@ async fn leave_log(
     offsets: &[SourceOffset],
     mut capture: Capture,
 ) -> Result<Option<Box<dyn SourceTask>>> {
-    check_may_change(config)?;
     let context = &as_only_task(context)?;
     let (entries, log, stored) = (Entries(context), config.database.log()?, StoredOffsets::read(offsets, &capture.id)?);
     let session = &mut config.database.connect(ConnectionPurpose::Capture).await?;
     let mut tables = selection::select(session, config).await?;
     tables.retain(|captured| stored.has_table(&captured.table.name.to_string()));
+    // A log that has published nothing needs no cut.
+    if !tables.is_empty() {
+        check_may_change(config)?;
+    }
     if let Some(manual) = tables.iter().find(|captured| captured.settings().is_manual()) {
         return Err(Error::setup(format!(
             "{} has triggers=manual; delete the connector with --purge, and register it again",
@@ -341,8 +388,14 @@ async fn leave_log(
         }
         let has_same_records =
             known.fields == state.fields && known.destination == state.destination && state.key() == Some(&known.key);
-        if state.gaps.is_empty() && has_same_records && !known.is_backfilling(captured) {
-            state.backfill = BackfillOrder::carried_out();
+        let not_begun = entries.order(&name)?.filter(|order| order.id != known.requested);
+        let unfinished = not_begun.or_else(|| known.is_backfilling(captured).then(|| known.backfill.clone()));
+        let lacks_nothing_else = state.gaps.is_empty() && has_same_records;
+        // Otherwise the new capture's own order, which is for every row, stays.
+        match unfinished {
+            None if lacks_nothing_else => state.backfill = BackfillOrder::carried_out(),
+            Some(order) if lacks_nothing_else && order.is_requested => state.backfill = order.handed_over(),
+            order => state.backfill.is_requested |= order.is_some_and(|order| order.is_requested),
         }
         mutex_row.save(session, state).await?;
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 use super::report::VerifyEvent;
-use crate::connector::{Fault, ReceivedRecord, Result, SinkConnector, TopicPartition, outage};
+use crate::connector::{Fault, ReceivedRecord, Result, SinkConnector, TopicPartition};
+use crate::outage;
 use crate::worker::{Definition, DryRun, SinkTopics, Worker};
 
 /// What the checks of all tables share: the two connectors, and the channel to the client.

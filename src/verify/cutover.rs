@@ -12,8 +12,9 @@ use super::report::{CutoverVerdict, VerifyEvent};
 use super::table_pair::TablePair;
 use super::verifier::{Verification, Verifier};
 use crate::config::secrets;
-use crate::connector::{CounterOutcome, Error, Result, SourceTable, outage};
+use crate::connector::{CounterOutcome, Error, Result, SourceTable};
 use crate::failpoint;
+use crate::outage;
 use crate::worker::{RequestError, Worker};
 
 const BACKFILL_POLL: Duration = Duration::from_millis(500);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::context::VerifyContext;
-use crate::connector::{BarrierProgress, Error, Fault, Result, SourceRows, outage};
+use crate::connector::{BarrierProgress, Error, Fault, Result, SourceRows};
+use crate::outage;
 use crate::worker::{PartitionLag, have_passed};
 
 const PAUSE: Duration = Duration::from_millis(50);

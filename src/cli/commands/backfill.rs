@@ -9,6 +9,7 @@ use crate::cli::client::{ApiClient, ClientOptions};
 use crate::cli::failure::Failure;
 use crate::cli::output::{printable, say};
 use crate::worker::admin::{BackfillRequest, Backfills, OrderedBackfill};
+use crate::worker::monitor::lag::Lag;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -43,7 +44,15 @@ pub async fn run(BackfillArguments { source, table, condition, asking }: Backfil
         progress.tick();
         tokio::time::sleep(POLL_INTERVAL).await;
     }
+    // A table that the source no longer lists has no backfill under way either.
+    let lag = client.poll(&["connectors", &source, "lag"], &[], &progress).await?;
     progress.finish_and_clear();
+    if !matches!(lag, Lag::Source { tables, .. } if tables.iter().any(|one| one.table == ordered.table)) {
+        let source = printable(&source);
+        return Err(
+            format!("the backfill may be unfinished, since {source} no longer lists {table}; list it again").into()
+        );
+    }
     say(match ordered.rows {
         _ if asking.json => serde_json::to_string(&ordered)?,
         Some(rows) => format!("Published the rows of {table} that meet the condition: {rows}."),

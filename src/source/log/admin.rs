@@ -11,8 +11,9 @@ use super::selection;
 use super::state::{Published, StoredOffsets, TableState};
 use crate::connector::{
     Backlog, BarrierProgress, CaptureAdmin, Error, Fault, Gap, LogBacklog, PurgeOutcome, Result, SourceOffset,
-    SourceTable, TaskContext, outage,
+    SourceTable, TaskContext,
 };
+use crate::outage;
 use crate::record::Value;
 use crate::record::verbatim::Stored;
 use crate::source::table::backfill_progress::BackfillOrder;

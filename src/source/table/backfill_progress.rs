@@ -35,6 +35,11 @@ impl BackfillOrder {
         Self { id: CARRIED_OUT.to_owned(), copied: true, ..Self::default() }
     }
 
+    /// Returns the order with which another method of capture takes over this unfinished one, from the first row.
+    pub fn handed_over(&self) -> Self {
+        Self { id: Uuid::new_v4().to_string(), copied: true, ..self.clone() }
+    }
+
     pub fn start_again(&mut self) {
         *self = Self { id: Uuid::new_v4().to_string(), copied: self.copied, ..Self::default() };
     }

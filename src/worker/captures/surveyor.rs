@@ -83,7 +83,9 @@ impl CaptureSurveyor {
                 }
                 Some(Ok(_)) => (
                     CaptureStatus::NotSelected,
-                    format!("{name} no longer lists its table, or now uses another database, publishing table or slot"),
+                    format!(
+                        "{name} no longer lists its table, now uses another database, publishing table or slot, or is changing its capture.method"
+                    ),
                 ),
                 Some(Err(error)) => {
                     (CaptureStatus::Drained, secrets::scrub(&format!("{name} is taken to drain it, but {error}")))

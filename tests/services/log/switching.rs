@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::records::LARGE;
-use crate::rig::{BIN, Db, Kind, OwnServer, Seen, Worker, merged, run, until};
+use crate::rig::{BIN, Background, Db, Kind, OwnServer, Seen, Worker, merged, run, until};
 
 /// Changes the method of a source of `doc`. The old method has yet to publish `before` when the new one captures `after`.
 /// Returns the records up to the row with the id 9, which `after` must insert last.
@@ -209,4 +209,73 @@ async fn a_change_to_the_log_that_is_given_up_leaves_no_slot() {
     worker.change("out", json!({"capture.method": "triggers"})).await;
     worker.topic("bin").until_count(2).await;
     assert_eq!([admin.number(slots).await, admin.number("SELECT count(*) FROM pg_publication").await], [0, 0]);
+}
+
+#[tokio::test]
+async fn a_change_to_the_log_that_is_refused_for_transactions_makes_no_slot_and_can_be_undone() {
+    let db = Db::logged(Kind::Postgres, BIN).await;
+    let worker = stopped_with_a_staged_row(
+        &db,
+        json!({"transactions": true, "transactions.topic": format!("{}-transactions", db.name())}),
+    )
+    .await;
+    worker.change("out", json!({"capture.method": "log"})).await;
+    worker.tell("PUT", "out", "/resume").await;
+    assert!(worker.until_failed("out").await.contains("transactions=true"));
+    let slots = "SELECT count(*) FROM pg_replication_slots WHERE database = current_database()";
+    assert_eq!(db.admin().await.number(slots).await, 0);
+    worker.change("out", json!({"capture.method": "triggers"})).await;
+    assert_eq!(worker.topic("bin").until_count(2).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_change_to_the_log_that_lacks_a_right_is_refused_before_it_opens_a_gap() {
+    let db = Db::logged(Kind::MySql, BIN).await;
+    let worker = stopped_with_a_staged_row(&db, json!({})).await;
+    worker.put("out", worker.source_config(&db, "bin", json!({"backfill": false}))).await;
+    worker.tell("PUT", "out", "/resume").await;
+    let failure = worker.until_failed("out").await;
+    assert!(failure.contains("TRIGGER, LOCK TABLES for"), "{failure}");
+    worker.change("out", json!({"connection.url": db.url_as("app")})).await;
+    worker.topic("bin").until_count(2).await;
+    worker.until_backfilled("out").await;
+    assert_eq!(worker.gap_causes("out").await, [""; 0]);
+}
+
+/// Starts `rowferry backfill` on a table of two rows, and changes the config while that waits for a lock, which `holder` has.
+async fn backfill_under_a_change(worker: &Worker, holder: &Db, method: &str, change: Value) -> Background {
+    holder.run("INSERT INTO bin VALUES ('A1', 1), ('B2', 2)").await;
+    let config = json!({"connection.url": holder.url_as("app"), "capture.method": method, "backfill": false});
+    worker.publish(holder, "bin, zone", config).await;
+    holder.run("BEGIN; LOCK TABLE bin").await;
+    let backfill = Background::start(&["backfill", &worker.name("out"), "bin", "--url", &worker.url]);
+    let list = async || worker.call("GET", &worker.path("out", "/backfill"), Value::Null).await.1;
+    until("the order", list, |seen| seen["tables"] == json!(["public.bin"])).await;
+    worker.change("out", change).await;
+    backfill
+}
+
+const BIN_AND_ZONE: &str = "CREATE TABLE bin (code text PRIMARY KEY, qty int); CREATE TABLE zone (id int PRIMARY KEY)";
+
+#[tokio::test]
+async fn a_backfill_that_was_asked_for_outlasts_a_change_of_the_method_and_is_waited_for() {
+    for [from, to] in [["log", "triggers"], ["triggers", "log"]] {
+        // The lock would hold up the slots that other tests make on a shared server.
+        let server = OwnServer::start_with("postgres", "logical");
+        let (db, worker) =
+            (Db::on_server(Kind::Postgres, &server.address(), BIN_AND_ZONE).await, Worker::start().await);
+        let mut backfill = backfill_under_a_change(&worker, &db, from, json!({"capture.method": to})).await;
+        backfill.until_prints("is changing its capture.method").await;
+        db.run("COMMIT").await;
+        backfill.until_success().await;
+        assert_eq!(worker.topic("bin").read().await.len(), 2, "from {from}");
+    }
+}
+
+#[tokio::test]
+async fn a_backfill_whose_table_is_no_longer_listed_is_not_called_done() {
+    let (db, worker) = (Db::new(Kind::Postgres, BIN_AND_ZONE).await, Worker::start().await);
+    let (code, text) =
+        backfill_under_a_change(&worker, &db, "triggers", json!({"tables": "zone"})).await.until_end().await;
+    assert!(code == 1 && text.contains("no longer lists public.bin"), "{text}");
 }

@@ -36,10 +36,15 @@ impl Background {
         assert_eq!(code, None, "{text}");
     }
 
-    /// Waits until it has ended, which it must do with success, and returns all that it has printed.
-    pub async fn until_success(mut self) -> String {
+    /// Returns the exit code, and all that it has printed.
+    pub async fn until_end(mut self) -> (i32, String) {
         let (code, text) = until("the command to end", async || self.look(), |(code, _)| code.is_some()).await;
-        assert_eq!(code, Some(0), "{text}");
+        (code.unwrap(), text)
+    }
+
+    pub async fn until_success(self) -> String {
+        let (code, text) = self.until_end().await;
+        assert_eq!(code, 0, "{text}");
         text
     }
 }

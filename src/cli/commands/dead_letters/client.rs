@@ -130,9 +130,10 @@ impl DeadLetterClient {
         match (self.json, open) {
             (true, _) => say(serde_json::json!({"replayed": queued, "still_open": open, "causes": causes})),
             (false, 0) => say(format_args!("Replayed {queued} dead letters; none is left.")),
-            (false, _) => {
-                say(format_args!("Replayed {queued} dead letters. These are open now:\n{}", render::causes(&causes)))
-            }
+            (false, _) => say(format_args!(
+                "The replay of {queued} dead letters has ended. These are open now:\n{}",
+                render::causes(&causes)
+            )),
         }
         still_open(open)
     }

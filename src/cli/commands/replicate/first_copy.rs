@@ -5,13 +5,14 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Deserialize;
 
-use crate::cli::client::ApiClient;
+use crate::cli::client::{ApiClient, asking_again};
 use crate::cli::failure::Failure;
 use crate::cli::output::printable;
-use crate::connector::DeadLetterState;
+use crate::connector::{DeadLetterState, Error, Fault};
+use crate::outage;
 use crate::replicate::PlannedTable;
 use crate::worker::admin::Backfills;
-use crate::worker::monitor::lag::{Lag, LagDetail};
+use crate::worker::monitor::lag::{DeadLetterCounts, Lag, LagDetail};
 use crate::worker::{PartitionLag, RunState, TaskStatus, have_passed};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -29,33 +30,40 @@ pub async fn follow(client: &ApiClient, source: &str, sink: &str, tables: &[Plan
     let outcome = until_copied(client, source, sink, tables, &bar).await;
     bar.finish_and_clear();
     outcome?;
-    let detail = after_retries(client, sink, &bar).await?;
-    match (detail.dead_letters.map(|counts| counts.into_values().sum()), detail.dead_letters_error) {
-        (Some(0_u64), _) => Ok(()),
-        (Some(count), _) => Err(printable(&format!(
+    match after_retries(client, sink, &bar).await?.into_values().sum() {
+        0_u64 => Ok(()),
+        count => Err(printable(&format!(
             "the first copy has ended, but the target has refused {count} rows; see `rowferry dead-letters list {sink}`"
         ))
         .into()),
-        (None, error) => {
-            Err(printable(&format!("the dead letters cannot be counted: {}", error.unwrap_or_default())).into())
-        }
     }
 }
 
 /// Waits for the rows that a foreign key has refused, since their parents may have come since.
-async fn after_retries(client: &ApiClient, sink: &str, bar: &ProgressBar) -> Result<LagDetail, Failure> {
+async fn after_retries(client: &ApiClient, sink: &str, bar: &ProgressBar) -> Result<DeadLetterCounts, Failure> {
     loop {
-        let detail: LagDetail =
-            client.poll(&["connectors", sink, "lag"], &[("detail", "true".to_owned())], bar).await?;
-        let mut counts = detail.dead_letters.iter().flatten();
+        let counts = count_dead_letters(client, sink, bar).await?;
         if !counts
+            .iter()
             .any(|(state, count)| *count > 0 && matches!(state, DeadLetterState::Retrying | DeadLetterState::Queued))
         {
-            return Ok(detail);
+            return Ok(counts);
         }
         tasks_of(client, sink, bar).await?;
         tokio::time::sleep(POLL_INTERVAL).await;
     }
+}
+
+/// The worker answers with the lag even if the target is down, and gives a reason in place of the counts.
+async fn count_dead_letters(client: &ApiClient, sink: &str, bar: &ProgressBar) -> Result<DeadLetterCounts, Failure> {
+    let count = || async {
+        let detail = client.poll(&["connectors", sink, "lag"], &[("detail", "true".to_owned())], bar).await;
+        let LagDetail { dead_letters, dead_letters_error, .. } =
+            detail.map_err(|Failure(reason)| Error::setup(reason))?;
+        let reason = printable(&dead_letters_error.unwrap_or_default());
+        dead_letters.ok_or_else(|| Fault::Unavailable.error(format!("the dead letters cannot be counted: {reason}")))
+    };
+    Ok(outage::outlast_telling(asking_again(bar), count).await?)
 }
 
 async fn until_copied(
@@ -72,7 +80,7 @@ async fn until_copied(
         let trouble =
             source_tasks.iter().chain(&sink_tasks).find(|task| task.retries > 2).and_then(|task| task.trace.clone());
         if let Some(text) = trouble.as_ref().filter(|_| trouble != last_trouble) {
-            bar.suspend(|| eprintln!("{}", printable(&format!("Retrying: {text}"))));
+            bar.suspend(|| eprintln!("{}", printable(&format!("A task is {text}"))));
         }
         last_trouble = trouble;
 
@@ -111,4 +119,31 @@ async fn tasks_of(client: &ApiClient, connector: &str, bar: &ProgressBar) -> Res
 fn rows_applied(table: &PlannedTable, partitions: &[PartitionLag]) -> u64 {
     let offsets = partitions.iter().filter(|one| one.topic == table.topic).filter_map(|one| one.offset);
     offsets.map(i64::unsigned_abs).sum::<u64>().min(table.rows.unwrap_or(u64::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use axum::{Json, Router};
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn dead_letters_are_counted_again_after_an_outage_of_the_target() {
+        let is_down = Arc::new(AtomicBool::new(true));
+        let lag = move || match is_down.swap(false, Ordering::SeqCst) {
+            true => std::future::ready(Json(json!({"type": "sink", "partitions": [], "dead_letters_error": "down"}))),
+            false => {
+                std::future::ready(Json(json!({"type": "sink", "partitions": [], "dead_letters": {"waiting": 2}})))
+            }
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
+        tokio::spawn(axum::serve(listener, Router::new().fallback(lag)).into_future());
+        let counts = after_retries(&ApiClient::new(url).ok().unwrap(), "in", &ProgressBar::hidden()).await;
+        assert_eq!(counts.ok(), Some([(DeadLetterState::Waiting, 2)].into()));
+    }
 }

@@ -65,23 +65,15 @@ async fn may_be_unlisted(session: &mut Session, publishing: &str) -> Result<bool
     }
 }
 
-/// Returns the rights that the account lacks to publish the last staged rows of `tables`, and to remove their captures.
-pub async fn missing_rights(
-    session: &mut Session,
-    context: &TaskContext,
-    mutex_table: &str,
-    tables: &[String],
-) -> Result<Vec<String>> {
+/// Returns the rights that the account lacks to publish the last staged rows of these captures, and to remove them.
+pub async fn missing_rights(session: &mut Session, mutex_rows: Vec<&MutexRow>) -> Result<Vec<String>> {
     let mut missing = IndexSet::new();
-    for mutex_row in MutexRow::all_of_name(session, context, mutex_table).await? {
-        if !tables.contains(&mutex_row.source) {
-            continue;
-        }
+    for mutex_row in mutex_rows {
         let mut needs = vec![
             (&mutex_row.publishing, &[Right::Select, Right::Update, Right::Delete, Right::Drop][..]),
             (&mutex_row.table, &[Right::Select, Right::Update, Right::Delete]),
         ];
-        needs.extend(mutex_row.state.trigger_sets.values().map(|set| (&set.table, &[Right::Trigger, Right::Lock][..])));
+        needs.extend(mutex_row.state.possible_sets().map(|(table, _)| (table, &[Right::Trigger, Right::Lock][..])));
         for (table, rights) in needs {
             let lack = session.missing_rights(table, rights).await?;
             missing.extend(lack.map(|lack| format!("{lack}, which the change from triggers needs")));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{Error, ErrorClass, Result};
+use crate::connector::{Error, ErrorClass, Result};
 use crate::log_target;
 
 const MAX_OUTAGE: Duration = Duration::from_secs(60);
