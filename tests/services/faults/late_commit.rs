@@ -4,17 +4,14 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::rig::{BIN, Db, Kind, OwnServer, Proxy, Worker, ends_kafka_transaction, unique_name};
+use crate::rig::{BIN, Db, Kind, OwnServer, Worker, ends_kafka_transaction, unique_name};
 
 const INVALID_PRODUCER_EPOCH: i16 = 47;
 
 /// The request names no transaction, so a broker that accepted it would commit whatever part of a later one it had.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_commit_that_arrives_late_cannot_end_a_later_transaction() {
-    let mut broker = OwnServer::prepare("kafka", "");
-    let proxy = Proxy::to(&broker.address()).await;
-    broker.variables.push(("ROWFERRY_KAFKA_PROPERTIES", format!("advertised.listeners=PLAINTEXT://{}", proxy.address)));
-    broker.resume_async().await;
+    let (broker, proxy) = OwnServer::kafka_behind_proxy().await;
     let (mut worker, db) =
         (Worker::prepare_at(proxy.address.clone(), &unique_name(), ""), Db::new(Kind::Sqlite, BIN).await);
     worker.resume().await;

@@ -8,10 +8,7 @@ const ONE_BIN: &str = "INSERT INTO bin VALUES ('A1', 1)";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_first_copy_and_a_cutover_go_on_after_kafka_has_not_answered() {
-    let mut broker = OwnServer::prepare("kafka", "");
-    let proxy = Proxy::to(&broker.address()).await;
-    broker.variables.push(("ROWFERRY_KAFKA_PROPERTIES", format!("advertised.listeners=PLAINTEXT://{}", proxy.address)));
-    broker.resume_async().await;
+    let (_broker, proxy) = OwnServer::kafka_behind_proxy().await;
     let mut worker = Worker::prepare_at(proxy.address.clone(), &unique_name(), "").with_failpoints();
     worker.resume().await;
     let (source, target) =

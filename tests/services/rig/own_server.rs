@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{free_port, repository};
+use super::{Proxy, free_port, repository};
 
 pub struct OwnServer {
     service: &'static str,
@@ -35,6 +35,16 @@ impl OwnServer {
         let server = Self::prepare(service, option);
         server.resume();
         server
+    }
+
+    /// A broker that its clients reach only through the proxy.
+    pub async fn kafka_behind_proxy() -> (Self, Proxy) {
+        let mut broker = Self::prepare("kafka", "");
+        let proxy = Proxy::to(&broker.address()).await;
+        let advertised = format!("advertised.listeners=PLAINTEXT://{}", proxy.address);
+        broker.variables.push(("ROWFERRY_KAFKA_PROPERTIES", advertised));
+        broker.resume_async().await;
+        (broker, proxy)
     }
 
     pub fn prepare(service: &'static str, option: &'static str) -> Self {

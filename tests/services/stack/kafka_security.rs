@@ -128,7 +128,8 @@ fn token(seconds: f64) -> String {
     parts.map(|part| URL_SAFE_NO_PAD.encode(part.to_string()) + ".").concat()
 }
 
-/// Tokens last four seconds, and the broker ends a session whose token has expired.
+/// Tokens last twelve seconds, and the broker ends a session whose token has expired. A client logs in again when a tenth
+/// of its session is left, which would be too late on a slow host if tokens were shorter.
 async fn oauth(broker: &Broker, trust: &str) {
     let (issued, listener) =
         (Arc::new(AtomicUsize::new(0)), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
@@ -139,7 +140,7 @@ async fn oauth(broker: &Broker, trust: &str) {
             return Err(StatusCode::UNAUTHORIZED);
         }
         counter.fetch_add(1, SeqCst);
-        Ok(axum::Json(json!({"access_token": token(4.0)})))
+        Ok(axum::Json(json!({"access_token": token(12.0)})))
     };
     let serving = axum::serve(listener, axum::Router::new().route("/token", axum::routing::post(issue)));
     let prepare = |secret: &str| {
