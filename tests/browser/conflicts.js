@@ -64,8 +64,22 @@ async function saveOverAnothersChange(page) {
   assert.equal(JSON.parse(await control(page, "Config").inputValue()).threads, "3");
 }
 
+/** @param {Page} page */
+async function pressWhileTheStateChanges(page) {
+  const isOverview = (/** @type {{url(): string}} */ exchange) => exchange.url().endsWith("/overview");
+  await page.getByRole("button", { name: "Resume", exact: true }).first().hover();
+  await page.mouse.down();
+  await api("PUT", `${connector}/pause`);
+  await page.waitForResponse(async (answer) => isOverview(answer) && (await answer.json()).condition === "paused");
+  // The page asks again only once it has dealt with that answer.
+  await page.waitForRequest(isOverview);
+  await page.mouse.up();
+  await untilAnswer("/status", ({ connector: { state } }) => state === "RUNNING");
+}
+
 await inConsole(async (page) => {
   await discardWhileMoreCome(page);
   await editOffsetsAfterMoreHaveFlowed(page);
   await saveOverAnothersChange(page);
+  await pressWhileTheStateChanges(page);
 });

@@ -26,7 +26,8 @@ export function polled(signal, intervalMs, load) {
       if (turn !== latest) return;
       hasLoaded = true;
       update(problem);
-      update(content, loaded);
+      // A control that is replaced between the press and the release gets no click. The next poll catches up.
+      if (!content.querySelector("a:active, button:active")) update(content, loaded);
     } catch (error) {
       if (!hasLoaded) update(content);
       update(problem, notice("bad", hasLoaded ? "This is out of date" : "This cannot be loaded", messageOf(error)));
